@@ -1,0 +1,1 @@
+//! The Kubernetes object model, without I/O.

@@ -1,0 +1,1 @@
+//! Decoding, pruning, patching and field ownership, driven by schemas.

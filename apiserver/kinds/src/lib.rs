@@ -1,0 +1,1 @@
+//! What each built-in kind means: defaults, validation and columns.

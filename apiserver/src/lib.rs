@@ -1,0 +1,1 @@
+//! Kubernetes semantics over the store, served by REST and gRPC.

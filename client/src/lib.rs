@@ -1,0 +1,1 @@
+//! The gRPC client, cache, work queue and actor loop.

@@ -1,0 +1,1 @@
+//! Runs a node's pods on a container runtime.

@@ -1,0 +1,1 @@
+//! gRPC messages, and mutual TLS for the channels that carry them.

@@ -1,0 +1,1 @@
+//! A replicated, ordered key-value map with transactions and watches.
