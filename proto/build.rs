@@ -1,8 +1,12 @@
 //! Generates the stubs. `protox` stands in for `protoc`, so building needs no other tool.
 
+/// The other files in `kelpie/` are private to the store, which compiles them itself.
+const FILES: [&str; 3] = ["kelpie/store.proto", "kelpie/control.proto", "kelpie/node.proto"];
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=kelpie");
-    let files = protox::compile(["kelpie/store.proto", "kelpie/control.proto", "kelpie/node.proto"], ["."])?;
-    tonic_prost_build::configure().bytes(".").compile_fds(files)?;
+    for file in FILES {
+        println!("cargo::rerun-if-changed={file}");
+    }
+    tonic_prost_build::configure().bytes(".").compile_fds(protox::compile(FILES, ["."])?)?;
     Ok(())
 }
