@@ -67,3 +67,17 @@ pub fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>
 ) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
+
+/// A number as Go writes it to JSON: an integer if it is whole.
+pub fn number(amount: f64) -> Value {
+    if amount.fract() == 0.0 && amount.abs() < i64::MAX as f64 { (amount as i64).into() } else { amount.into() }
+}
+
+/// How many levels of lists and maps a value has.
+pub fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
