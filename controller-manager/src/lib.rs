@@ -1,1 +1,59 @@
 //! The built-in controllers, the scheduler among them.
+//!
+//! Each is a [`kelpie_client::Controller`]: it reads one shared view of the cluster and returns the writes
+//! that it wants. This crate owns those decisions and nothing else. It reaches the cluster only through
+//! `kelpie_client`, and must not know how the API server or the store work.
+
+mod workloads;
+
+use std::time::Duration;
+
+pub use ipnet::Ipv4Net;
+use kelpie_api::{Key, kinds};
+use kelpie_client::{Client, Election, Manager, Subscription};
+use kelpie_proto::{Credentials, TlsError};
+use tokio_util::sync::CancellationToken;
+
+/// Upstream's name, since tools that read `managedFields` look for it.
+const FIELD_MANAGER: &str = "kube-controller-manager";
+
+#[derive(Clone)]
+pub struct Config {
+    /// As `HOST:PORT`.
+    pub apiservers: Vec<String>,
+    pub credentials: Credentials,
+    /// Names this process in the election. It should be unique, and the same after a restart.
+    pub name: String,
+    /// How long an agent may be silent before its Node is no longer ready.
+    pub node_grace: Duration,
+    /// The addresses that are divided among nodes for their pods.
+    pub pod_range: Ipv4Net,
+}
+
+impl Config {
+    pub const DEFAULT_NODE_GRACE: Duration = Duration::from_secs(5);
+    /// Room for 1,024 nodes.
+    pub const DEFAULT_POD_RANGE: Ipv4Net = Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 244, 0, 0), 14);
+
+    pub fn new(apiservers: Vec<String>, credentials: Credentials, name: String) -> Self {
+        Self { apiservers, credentials, name, node_grace: Self::DEFAULT_NODE_GRACE, pod_range: Self::DEFAULT_POD_RANGE }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+}
+
+/// Runs every controller while this process leads, through any outage, until `stop`.
+pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
+    let client = Client::new(&config.apiservers, &config.credentials)?;
+    let election = Election { lease: Key::new("kube-system", "kelpie-controller-manager"), holder: config.name };
+    let mut manager = Manager::new(client, FIELD_MANAGER, election).watch(Subscription::all_other_metadata());
+    for kind in [kinds::POD, kinds::NODE, kinds::NAMESPACE, kinds::SERVICE, kinds::PERSISTENT_VOLUME_CLAIM] {
+        manager = manager.watch(Subscription::to(&kind));
+    }
+    workloads::add(manager).run(stop).await;
+    Ok(())
+}
