@@ -1,1 +1,8 @@
-//! Tests of whole clusters.
+//! Tests of whole clusters, each a `kelpie up` of its own on loopback.
+//!
+//! Those that need more than the toolchain are ignored by default, and say what they need.
+
+mod harness;
+
+mod acceptance;
+mod local_cluster;

@@ -52,6 +52,15 @@ impl Kind {
         if self.group.is_empty() { self.version.to_string() } else { format!("{}/{}", self.group, self.version) }
     }
 
+    /// The REST path of an object; of the collection if `name` is empty; over all namespaces if that is too.
+    pub fn path(&self, namespace: &str, name: &str) -> String {
+        let root = if self.group.is_empty() { "api" } else { "apis" };
+        let scope =
+            if self.namespaced && !namespace.is_empty() { format!("/namespaces/{namespace}") } else { String::new() };
+        let slash = if name.is_empty() { "" } else { "/" };
+        format!("/{root}/{}{scope}/{}{slash}{name}", self.api_version(), self.plural)
+    }
+
     /// The group and the version in an `apiVersion`.
     pub fn split_api_version(api_version: &str) -> (&str, &str) {
         api_version.split_once('/').unwrap_or(("", api_version))

@@ -1,14 +1,19 @@
 //! Calls to whichever API server answers.
 
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderValue};
 use kelpie_api::{Key, Kind, Status};
 use kelpie_proto::control::control_client::ControlClient;
 use kelpie_proto::control::{self, ReadRequest};
 use kelpie_proto::identity::APISERVER_HOST;
 use kelpie_proto::{Credentials, Endpoints, MAX_MESSAGE_BYTES, TlsError};
 use serde_json::Value;
-use tonic::metadata::{Ascii, MetadataValue};
+use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Streaming};
 
@@ -16,6 +21,8 @@ use tonic::{Code, Request, Response, Streaming};
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// Opening a stream takes one round trip.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(2);
+/// Agents replace a token when a fifth of its life, of ten minutes or more, is left.
+const TOKEN_REFRESH: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -36,20 +43,22 @@ impl From<tonic::Status> for Error {
             Code::InvalidArgument => Status::bad_request(message).into(),
             Code::NotFound => Status::new(404, "NotFound", message).into(),
             Code::OutOfRange => Status::new(410, "Expired", message).into(),
-            _ => {
-                // The message of a transport error is generic; its innermost cause names the address and the fault.
-                let causes = std::iter::successors(std::error::Error::source(&status), |cause| cause.source());
-                Self::Unavailable(causes.last().map_or_else(|| message.to_owned(), ToString::to_string))
-            }
+            _ if std::error::Error::source(&status).is_some() => Self::Unavailable(root_cause(&status)),
+            _ => Self::Unavailable(message.to_owned()),
         }
     }
+}
+
+/// The message of a transport error is generic; its innermost cause names the address and the fault.
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 /// A connection to a cluster. Clones share it, and move to another API server together.
 #[derive(Clone, Debug)]
 pub struct Client {
     endpoints: Endpoints,
-    authorization: Option<MetadataValue<Ascii>>,
+    authorization: Option<Arc<ArcSwap<HeaderValue>>>,
 }
 
 impl Client {
@@ -60,11 +69,27 @@ impl Client {
 
     /// Authenticates with a bearer token, such as a ServiceAccount's.
     pub fn with_token(mut self, token: &str) -> Result<Self, Error> {
-        let mut value = MetadataValue::try_from(format!("Bearer {}", token.trim()))
-            .map_err(|_| Status::bad_request("the token holds characters that no token has"))?;
-        value.set_sensitive(true);
-        self.authorization = Some(value);
+        let header =
+            bearer(token).ok_or_else(|| Status::bad_request("the token holds characters that no token has"))?;
+        self.authorization = Some(Arc::new(ArcSwap::from_pointee(header)));
         Ok(self)
+    }
+
+    /// Keeps the token equal to a file's contents for as long as a clone of this client lives.
+    pub(crate) fn follow_token_file(&self, path: PathBuf) {
+        let Some(header) = self.authorization.as_ref().map(Arc::downgrade) else { return };
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(TOKEN_REFRESH).await;
+                let token = tokio::fs::read_to_string(&path).await;
+                let Some(header) = header.upgrade() else { return };
+                token.ok().and_then(|token| bearer(&token)).into_iter().for_each(|fresh| header.store(fresh.into()));
+            }
+        });
+    }
+
+    pub(crate) fn authorization(&self) -> Option<HeaderValue> {
+        self.authorization.as_ref().map(|header| HeaderValue::clone(&header.load()))
     }
 
     /// For services other than `Control` on the same connection.
@@ -146,8 +171,8 @@ impl Client {
     {
         let (server, channel) = self.endpoints.current();
         let mut request = Request::new(message);
-        if let Some(authorization) = &self.authorization {
-            request.metadata_mut().insert("authorization", authorization.clone());
+        if let Some(header) = self.authorization() {
+            *request.metadata_mut() = MetadataMap::from_headers(HeaderMap::from_iter([(AUTHORIZATION, header)]));
         }
         let control = ControlClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let answer = match tokio::time::timeout(timeout, send(control, request)).await {
@@ -161,6 +186,12 @@ impl Client {
     }
 }
 
+fn bearer(token: &str) -> Option<HeaderValue> {
+    let mut header = HeaderValue::try_from(format!("Bearer {}", token.trim())).ok()?;
+    header.set_sensitive(true);
+    Some(header)
+}
+
 pub(crate) fn resource(kind: &Kind) -> control::Resource {
     control::Resource {
         group: kind.group.to_string(),
@@ -170,6 +201,6 @@ pub(crate) fn resource(kind: &Kind) -> control::Resource {
 }
 
 pub(crate) fn parse_status(code: u32, body: &[u8]) -> Status {
-    let status = serde_json::from_slice(body).unwrap_or_else(Status::internal);
+    let status = serde_json::from_slice(body).unwrap_or_else(|_| Status::new(0, "", String::from_utf8_lossy(body)));
     Status { code: code.try_into().unwrap_or(500), ..status }
 }

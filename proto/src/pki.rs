@@ -53,6 +53,11 @@ impl Authority {
     }
 }
 
+/// A P-256 key in PKCS#8 form, for signing things other than certificates.
+pub fn generate_key_pem() -> Result<String, TlsError> {
+    Ok(KeyPair::generate()?.serialize_pem())
+}
+
 fn params(common_name: &str, hosts: &[String], lifetime: Duration) -> Result<CertificateParams, rcgen::Error> {
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name = DistinguishedName::new();

@@ -1,0 +1,234 @@
+//! The data folder of a cluster that runs under `kelpie up`. `docs/architecture.md` lists its contents.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kelpie_node_agent::RuntimeKind;
+use kelpie_proto::pki::{self, Authority};
+use serde::{Deserialize, Serialize};
+
+use crate::files::{self, Durability};
+use crate::process;
+
+/// The version of the folder's layout and of `cluster.json`. The store's files carry their own.
+const FORMAT: u64 = 1;
+const RECORD: &str = "cluster.json";
+/// What Kelpie makes in the folder, besides the record and the numbered folders of members and nodes.
+const OWN_ENTRIES: [&str; 4] = ["kubeconfig", "logs", "pki", "run"];
+
+#[derive(clap::Args)]
+pub struct FolderArgs {
+    /// The cluster's data folder [default: ~/.local/share/kelpie].
+    #[arg(long, env = "KELPIE_DATA_DIR", value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+}
+
+impl FolderArgs {
+    pub fn path(&self) -> Result<PathBuf> {
+        let shared = std::env::var_os("XDG_DATA_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let default = || Some(shared.or_else(|| Some(std::env::home_dir()?.join(".local/share")))?.join("kelpie"));
+        self.data_dir.clone().or_else(default).context("there is no home folder; choose a data folder with --data-dir")
+    }
+}
+
+/// What a cluster remembers between runs.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    format: u64,
+    /// Labels this cluster's containers.
+    pub id: String,
+    /// How many store members hold the data; none before the first start.
+    pub members: Option<u16>,
+    /// The first API server's port at the last start.
+    pub port: Option<u16>,
+    /// How many nodes the last start had.
+    pub nodes: Option<u16>,
+    /// Where the cluster may have containers; none after `kelpie down`.
+    runtime: Option<String>,
+    /// Where the store members listened at the last start, by id.
+    #[serde(default)]
+    pub store_addresses: Vec<String>,
+}
+
+impl Record {
+    pub fn runtime(&self) -> Option<RuntimeKind> {
+        self.runtime.as_ref()?.parse().ok()
+    }
+
+    pub fn set_runtime(&mut self, runtime: Option<RuntimeKind>) {
+        self.runtime = runtime.map(|runtime| runtime.to_string());
+    }
+}
+
+/// The sole right to run or change a cluster. The kernel releases it however its holder dies.
+pub struct Lock(#[expect(dead_code, reason = "the lock lasts as long as the file is open")] File);
+
+#[derive(Clone, Debug)]
+pub struct Folder {
+    root: PathBuf,
+}
+
+impl Folder {
+    /// Locks a folder, and makes it a cluster's if it is not one yet.
+    pub fn claim(path: &Path) -> Result<(Self, Lock)> {
+        files::create_private_dir(path)?;
+        let folder = Self { root: path.canonicalize().with_context(|| format!("cannot open {}", path.display()))? };
+        let lock = folder.lock()?;
+        if !Self::is_at(&folder.root) {
+            if let Some(entry) = folder.own_entries()?.first() {
+                bail!("{} is not Kelpie's, and would be overwritten; choose another --data-dir", entry.display());
+            }
+            let id = format!("{:012x}", fastrand::u64(..1 << 48));
+            let record = Record {
+                format: FORMAT,
+                id,
+                members: None,
+                port: None,
+                nodes: None,
+                runtime: None,
+                store_addresses: vec![],
+            };
+            folder.save(&record)?;
+        }
+        folder.record()?;
+        ["logs", "pki", "run"].iter().try_for_each(|name| files::create_private_dir(&folder.root.join(name)))?;
+        Ok((folder, lock))
+    }
+
+    /// A cluster's folder, whether or not the cluster is running.
+    pub fn open(path: &Path) -> Result<Self> {
+        ensure!(Self::is_at(path), "{} holds no cluster; name its folder with --data-dir", path.display());
+        let folder = Self { root: path.canonicalize()? };
+        folder.record()?;
+        Ok(folder)
+    }
+
+    pub fn is_at(path: &Path) -> bool {
+        path.join(RECORD).exists()
+    }
+
+    pub fn lock(&self) -> Result<Lock> {
+        self.try_lock()?.ok_or_else(|| {
+            let root = self.root.display();
+            let holder = process::read_pid(&self.pid_file("up")).map(|pid| format!(" (process {})", pid.as_raw_nonzero()));
+            let holder = holder.unwrap_or_default();
+            anyhow!("{root} is in use by a running cluster{holder}; stop it with `kelpie down --data-dir {root}`, or choose another --data-dir")
+        })
+    }
+
+    /// `None` while the cluster is running.
+    pub fn try_lock(&self) -> Result<Option<Lock>> {
+        let handle = File::open(&self.root).with_context(|| format!("cannot open {}", self.root.display()))?;
+        match handle.try_lock() {
+            Ok(()) => Ok(Some(Lock(handle))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => {
+                Err(error).with_context(|| format!("cannot lock {}", self.root.display()))
+            }
+        }
+    }
+
+    pub fn record(&self) -> Result<Record> {
+        let path = self.root.join(RECORD);
+        let damaged = || format!("{} is damaged; restore it from a copy, or choose another --data-dir", path.display());
+        let written: serde_json::Value = serde_json::from_str(&files::read_text(&path)?).with_context(damaged)?;
+        if let Some(format) = written["format"].as_u64().filter(|format| *format > FORMAT) {
+            let root = self.root.display();
+            bail!(
+                "{root} has format {format}, and this Kelpie reads up to {FORMAT}; use a newer Kelpie, or another --data-dir"
+            );
+        }
+        serde_json::from_value(written).with_context(damaged)
+    }
+
+    pub fn save(&self, record: &Record) -> Result<()> {
+        files::write_private(
+            &self.root.join(RECORD),
+            format!("{:#}\n", serde_json::to_value(record)?),
+            Durability::Synced,
+        )
+    }
+
+    /// The cluster's CA. It is generated, with the key that signs tokens, as long as no data depends on them.
+    pub fn authority(&self) -> Result<Authority> {
+        let (certificate, key) = (self.pki("ca.crt"), self.pki("ca.key"));
+        if !certificate.exists() && self.record()?.members.is_none() {
+            let authority = Authority::generate()?;
+            files::write_private(&self.pki("token.key"), pki::generate_key_pem()?, Durability::Synced)?;
+            files::write_private(&key, &authority.key_pem, Durability::Synced)?;
+            // Last, since its presence stands for all three.
+            files::write_private(&certificate, &authority.certificate_pem, Durability::Synced)?;
+        }
+        Ok(Authority { certificate_pem: files::read_text(&certificate)?, key_pem: files::read_text(&key)? })
+    }
+
+    /// Removes all that Kelpie made, and then the folder unless something else is in it.
+    pub fn purge(&self) -> Result<()> {
+        self.own_entries()?.iter().try_for_each(|entry| files::remove(entry))?;
+        files::remove(&self.root.join(RECORD))?;
+        let _ = fs::remove_dir(&self.root);
+        Ok(())
+    }
+
+    fn own_entries(&self) -> Result<Vec<PathBuf>> {
+        let mut entries = self.numbered("store")?;
+        entries.extend(self.numbered("node")?);
+        entries.extend(OWN_ENTRIES.iter().map(|name| self.root.join(name)).filter(|path| path.exists()));
+        Ok(entries)
+    }
+
+    /// The folders `PREFIX-0`, `PREFIX-1` and so on that exist.
+    pub fn numbered(&self, prefix: &str) -> Result<Vec<PathBuf>> {
+        let is_numbered =
+            |name: &str| name.split_once('-').is_some_and(|(a, b)| a == prefix && b.parse::<u16>().is_ok());
+        let entries = fs::read_dir(&self.root).with_context(|| format!("cannot list {}", self.root.display()))?;
+        Ok(entries
+            .flatten()
+            .filter(|entry| entry.file_name().to_str().is_some_and(is_numbered))
+            .map(|e| e.path())
+            .collect())
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.root.join("kubeconfig")
+    }
+
+    pub fn pki(&self, file: &str) -> PathBuf {
+        self.root.join("pki").join(file)
+    }
+
+    pub fn store_dir(&self, index: u16) -> PathBuf {
+        self.root.join(format!("store-{index}"))
+    }
+
+    pub fn node_dir(&self, index: u16) -> PathBuf {
+        self.root.join(node_name(index))
+    }
+
+    pub fn log_file(&self, service: &str) -> PathBuf {
+        self.root.join(format!("logs/{service}.log"))
+    }
+
+    pub fn run_dir(&self) -> PathBuf {
+        self.root.join("run")
+    }
+
+    pub fn pid_file(&self, service: &str) -> PathBuf {
+        self.run_dir().join(format!("{service}.pid"))
+    }
+
+    /// While this file exists, the supervisor does not restart the service.
+    pub fn hold_file(&self, service: &str) -> PathBuf {
+        self.run_dir().join(format!("{service}.hold"))
+    }
+}
+
+pub fn node_name(index: u16) -> String {
+    format!("node-{index}")
+}

@@ -1,0 +1,79 @@
+//! Signals, and the ties between a supervisor and its children.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Resource, Rlimit, Signal};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// Starts the last line of a command that fails. A supervisor looks for it in its children's output.
+pub const ERROR_PREFIX: &str = "error: ";
+/// Holds the supervisor's process id in the environment of each service that it starts.
+pub const SUPERVISOR_VARIABLE: &str = "KELPIE_SUPERVISOR_PID";
+/// For waits on other processes, which offer nothing to be woken by.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// A token that SIGINT, SIGTERM or SIGHUP cancels.
+pub fn stop_signal() -> Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        // Under `nohup`, a hang-up is meant to be survived.
+        if kind == SignalKind::hangup() && !std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+            continue;
+        }
+        let (mut signals, stop) = (signal(kind).context("cannot listen for signals")?, stop.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}
+
+/// Services that outlived a killed supervisor would hold its ports and files, with nobody to stop them.
+pub fn die_with_supervisor() -> Result<()> {
+    let Ok(supervisor) = std::env::var(SUPERVISOR_VARIABLE) else { return Ok(()) };
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    ensure!(std::os::unix::process::parent_id().to_string() == supervisor, "the supervisor has already exited");
+    Ok(())
+}
+
+/// The usual soft limit of 1,024 is fewer than one connection for each node of a large cluster.
+pub fn raise_open_file_limit() {
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+pub fn read_pid(file: &Path) -> Option<Pid> {
+    Pid::from_raw(std::fs::read_to_string(file).ok()?.trim().parse().ok().filter(|pid| *pid > 0)?)
+}
+
+/// Whether the process lives and has a path under `folder` among its arguments. Process ids are reused, so
+/// one from a file must be checked before it is signalled.
+pub fn works_in(pid: Pid, folder: &Path) -> bool {
+    let arguments = std::fs::read(format!("/proc/{}/cmdline", pid.as_raw_nonzero())).unwrap_or_default();
+    arguments
+        .split(|byte| *byte == 0)
+        .any(|argument| Path::new(std::ffi::OsStr::from_bytes(argument)).starts_with(folder))
+}
+
+/// Tries `check` until it yields something, or `limit` has passed.
+pub async fn poll<T>(limit: Duration, mut check: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + limit;
+    loop {
+        let found = check();
+        if found.is_some() || Instant::now() >= deadline {
+            return found;
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// Whether the process lives, and runs a program with the same file name as this one.
+pub fn is_kelpie(pid: Pid) -> bool {
+    let name = |process: &str| std::fs::read(format!("/proc/{process}/comm")).ok();
+    name(&pid.as_raw_nonzero().to_string()).is_some_and(|theirs| Some(theirs) == name("self"))
+}

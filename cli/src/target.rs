@@ -1,0 +1,40 @@
+//! Which cluster a command is about.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kelpie_client::Kubeconfig;
+
+use crate::folder::{Folder, FolderArgs};
+
+#[derive(clap::Args)]
+pub struct TargetArgs {
+    /// The cluster's kubeconfig [default: as for kubectl, or else the one in the data folder].
+    #[arg(long, env = "KELPIE_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    #[command(flatten)]
+    folder: FolderArgs,
+}
+
+impl TargetArgs {
+    /// The data folder: the one named, or the one that holds the kubeconfig, or the default one.
+    pub fn folder(&self) -> Result<Folder> {
+        let kubeconfig = self.kubeconfig_path()?;
+        let beside = std::path::absolute(&kubeconfig)?.parent().map(PathBuf::from).filter(|path| Folder::is_at(path));
+        match beside {
+            Some(path) => Folder::open(&path),
+            // Falling back on the default folder would act on a cluster other than the one that was named.
+            None if self.kubeconfig.is_some() && self.folder.data_dir.is_none() => {
+                anyhow::bail!("{} is not in a cluster's data folder; name that with --data-dir", kubeconfig.display())
+            }
+            None => Folder::open(&self.folder.path()?),
+        }
+    }
+
+    /// Flags come before the environment.
+    fn kubeconfig_path(&self) -> Result<PathBuf> {
+        let named = self.kubeconfig.clone().or_else(|| Some(self.folder.data_dir.as_ref()?.join("kubeconfig")));
+        named.or_else(Kubeconfig::default_path).map_or_else(|| Ok(self.folder.path()?.join("kubeconfig")), Ok)
+    }
+}

@@ -1,0 +1,53 @@
+//! Choosing what runs the pods.
+
+use anyhow::{Context, Result, bail};
+use kelpie_node_agent::{RuntimeKind, check_runtime};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum RuntimeChoice {
+    /// A real runtime if one answers; otherwise simulated.
+    Auto,
+    /// The Docker Engine.
+    Docker,
+    /// containerd, through the Container Runtime Interface.
+    Cri,
+    /// Nothing runs; pods are only reported as running.
+    Simulated,
+}
+
+/// `last` is the runtime in which the cluster may still have containers.
+pub async fn choose(choice: RuntimeChoice, last: Option<RuntimeKind>, nodes: u16) -> Result<RuntimeKind> {
+    let in_use = last.filter(|last| *last != RuntimeKind::Simulated);
+    if nodes == 0 {
+        return Ok(last.unwrap_or(RuntimeKind::Simulated));
+    }
+    let asked = match choice {
+        RuntimeChoice::Auto => in_use,
+        RuntimeChoice::Docker => Some(RuntimeKind::Docker),
+        RuntimeChoice::Cri => Some(RuntimeKind::Cri),
+        RuntimeChoice::Simulated => Some(RuntimeKind::Simulated),
+    };
+    match (asked, in_use) {
+        (Some(asked), Some(in_use)) if asked != in_use => {
+            bail!("this cluster's pods run on {in_use}; remove them with `kelpie down` before changing to {asked}")
+        }
+        (Some(asked), Some(_)) => {
+            check_runtime(asked).await.with_context(|| format!("this cluster's pods run on {asked}"))?;
+            Ok(asked)
+        }
+        (Some(asked), None) => Ok(check_runtime(asked).await.map(|_| asked)?),
+        (None, _) => Ok(first_that_answers().await),
+    }
+}
+
+async fn first_that_answers() -> RuntimeKind {
+    let Err(no_docker) = check_runtime(RuntimeKind::Docker).await else { return RuntimeKind::Docker };
+    if check_runtime(RuntimeKind::Cri).await.is_ok() {
+        return RuntimeKind::Cri;
+    }
+    println!(
+        "No container runtime answers, so nodes are simulated: pods will be reported as running, but nothing runs."
+    );
+    println!("  {no_docker}");
+    RuntimeKind::Simulated
+}

@@ -1,0 +1,80 @@
+//! A cluster for one test, and short ways to act on it. Everything here blocks, and panics on failure.
+
+mod api;
+mod cluster;
+mod objects;
+
+use std::path::PathBuf;
+use std::process::{Command, Output};
+use std::time::{Duration, Instant};
+
+pub use self::api::{Api, MERGE};
+pub use self::cluster::Cluster;
+pub use self::objects::{deployment, is_ready, name};
+
+/// Only a failing test waits this long, so it can be generous enough for a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+/// Waits until `check` yields something.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "not within {PATIENCE:?}: {what}");
+        std::thread::sleep(POLL_INTERVAL);
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut check: impl FnMut() -> bool) {
+    wait_for(what, || check().then_some(()));
+}
+
+/// The binary under test, deaf to the settings of whoever runs the tests.
+pub fn kelpie() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kelpie"));
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("KELPIE_")) {
+        command.env_remove(name);
+    }
+    command.env_remove("KUBECONFIG").env("RUST_BACKTRACE", "0");
+    command
+}
+
+/// Runs a command that must succeed; returns all that it printed.
+#[track_caller]
+pub fn succeeds(command: &mut Command) -> String {
+    let (succeeded, printed) = run(command);
+    assert!(succeeded, "{command:?} failed:\n{printed}");
+    printed
+}
+
+/// Runs a command that must fail; returns all that it printed.
+#[track_caller]
+pub fn fails(command: &mut Command) -> String {
+    let (succeeded, printed) = run(command);
+    assert!(!succeeded, "{command:?} succeeded:\n{printed}");
+    printed
+}
+
+#[track_caller]
+fn run(command: &mut Command) -> (bool, String) {
+    let Output { status, stdout, stderr } =
+        command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    (status.success(), String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned())
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "expected {part:?} in:\n{text}");
+    }
+}
+
+/// The folder with the acceptance scenarios and upstream's fixtures, which is not part of the repository.
+pub fn shared() -> PathBuf {
+    std::env::var_os("KELPIE_SHARED").expect("KELPIE_SHARED must name the folder of shared material").into()
+}

@@ -1,0 +1,27 @@
+//! Objects that many tests make, and questions that many ask of them.
+
+use kelpie_api::json::Json;
+use serde_json::{Value, json};
+
+/// Its pods have the label `app=NAME` and one container, `main`.
+pub fn deployment(name: &str, replicas: usize, image: &str) -> Value {
+    json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name},
+        "spec": {
+            "replicas": replicas,
+            "selector": {"matchLabels": {"app": name}},
+            "template": {"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "main", "image": image}]}},
+        },
+    })
+}
+
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].text()
+}
+
+/// Of a pod or a node: Ready, and not terminating.
+pub fn is_ready(object: &Value) -> bool {
+    let mut conditions = object["status"]["conditions"].items().iter();
+    object["metadata"]["deletionTimestamp"].is_null()
+        && conditions.any(|c| c["type"] == "Ready" && c["status"] == "True")
+}
