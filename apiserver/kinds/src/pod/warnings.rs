@@ -1,0 +1,130 @@
+//! What is valid in a pod and still probably not what its author wants.
+
+use std::collections::BTreeSet;
+
+use kelpie_api::json::Json;
+use serde_json::Value;
+
+use super::{each_container, security, volume};
+use crate::check::Field;
+use crate::edit::Edit;
+
+/// The kinds of volume that the node agent mounts.
+const MOUNTED: [&str; 7] =
+    ["emptyDir", "hostPath", "secret", "configMap", "downwardAPI", "projected", "persistentVolumeClaim"];
+
+/// Fields that nothing in Kelpie reads, and what follows from that.
+const UNUSED_IN_SPEC: &[(&str, &str)] = &[
+    ("runtimeClassName", "every pod runs in its node's default runtime"),
+    ("resourceClaims", "no devices are allocated"),
+    ("resources", "only the containers' own requests and limits count"),
+];
+const UNUSED_IN_CONTAINER: &[(&str, &str)] =
+    &[("volumeDevices", "block devices are not attached"), ("resizePolicy", "a running container is not resized")];
+const UNUSED_IN_SECURITY_CONTEXT: &[(&str, &str)] =
+    &[("seLinuxOptions", "no SELinux label is applied"), ("windowsOptions", "there are no Windows nodes")];
+
+const RENAMED_NODE_LABELS: [(&str, &str); 5] = [
+    ("beta.kubernetes.io/arch", "kubernetes.io/arch"),
+    ("beta.kubernetes.io/os", "kubernetes.io/os"),
+    ("beta.kubernetes.io/instance-type", "node.kubernetes.io/instance-type"),
+    ("failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region"),
+    ("failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/zone"),
+];
+
+pub(super) fn pod(pod: Field, old: &Value) {
+    // A spec hardly changes, and a controller's pods repeat the template that was already warned about.
+    let is_controlled = pod["metadata"]["ownerReferences"].items().iter().any(|owner| owner["controller"].is_true());
+    if !old.is_null() || is_controlled {
+        return;
+    }
+    if pod["spec"]["restartPolicy"] == "Always" {
+        pod.warn("this pod has no controller, so nothing will recreate it if its node dies; a Deployment would");
+    }
+    template(pod);
+}
+
+pub(super) fn template(template: Field) {
+    for (key, annotation) in template.at("metadata.annotations").map() {
+        if security::is_seccomp_annotation(key) {
+            annotation.warn("non-functional in v1.27+; use the \"seccompProfile\" field instead");
+        } else if key.starts_with(security::APP_ARMOR_PREFIX) {
+            annotation.warn("deprecated since v1.30; use the \"appArmorProfile\" field instead");
+        } else if key == "scheduler.alpha.kubernetes.io/critical-pod" {
+            annotation.warn("non-functional in v1.16+; use the \"priorityClassName\" field instead");
+        }
+    }
+    let spec = template.at("spec");
+    warn_unused(spec, UNUSED_IN_SPEC);
+    warn_unused(spec.at("securityContext"), UNUSED_IN_SECURITY_CONTEXT);
+    placement(spec);
+    spec.each("volumes", |volume| {
+        for kind in volume.present(volume::SOURCES).filter(|kind| !MOUNTED.contains(kind)) {
+            volume.at(kind).only_stored("this kind of volume cannot be mounted, so the pod will not start");
+        }
+    });
+    warn_repeats(spec.at("imagePullSecrets"), "name", "duplicate name");
+    warn_repeats(spec.at("hostAliases"), "ip", "duplicate ip");
+    spec.each("imagePullSecrets", |secret| {
+        if !secret.has("name") {
+            secret.at("name").warn("invalid empty name \"\"");
+        }
+    });
+    if spec["terminationGracePeriodSeconds"].int() < 0 {
+        spec.at("terminationGracePeriodSeconds").warn("must be >= 0; a negative value is treated as 1");
+    }
+    let (mut numbers, mut names) = (BTreeSet::new(), BTreeSet::new());
+    each_container(spec, &mut |container| {
+        self::container(container);
+        container.each("ports", |port| {
+            let at = |key| port.at(key).text();
+            if !numbers.insert((port["containerPort"].int(), at("protocol"), port["hostPort"].int(), at("hostIP"))) {
+                port.warn("duplicate port definition");
+            }
+            if port.has("name") && !names.insert(at("name")) {
+                port.warn(&format!("duplicate port name {}; Services and probes will use the first", port["name"]));
+            }
+        });
+    });
+}
+
+fn container(container: Field) {
+    warn_unused(container, UNUSED_IN_CONTAINER);
+    warn_unused(container.at("securityContext"), UNUSED_IN_SECURITY_CONTEXT);
+    warn_repeats(container.at("env"), "name", "hides previous definition of");
+    for list in ["resources.limits", "resources.requests"] {
+        for name in ["memory", "ephemeral-storage"] {
+            super::warn_fractional_bytes(container.at(list).key(name));
+        }
+    }
+}
+
+fn placement(spec: Field) {
+    let warn_renamed = |label: &str, field: Field| {
+        if let Some((_, successor)) = RENAMED_NODE_LABELS.iter().find(|(old, _)| *old == label) {
+            field.warn(&format!("{label} is deprecated; use {successor:?} instead"));
+        }
+    };
+    spec.at("nodeSelector").map().for_each(|(label, field)| warn_renamed(label, field));
+    let terms = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
+    spec.each(terms, |term| _ = term.each("matchExpressions", |term| warn_renamed(term["key"].text(), term.at("key"))));
+    spec.each("topologySpreadConstraints", |constraint| {
+        warn_renamed(constraint["topologyKey"].text(), constraint.at("topologyKey"));
+        if !constraint.has("labelSelector") {
+            constraint.at("labelSelector").warn("a null labelSelector results in matching no pod");
+        }
+    });
+}
+
+fn warn_unused(holder: Field, unused: &[(&str, &str)]) {
+    for (path, consequence) in unused {
+        holder.at(path).unless_blank().only_stored(consequence);
+    }
+}
+
+fn warn_repeats(list: Field, key: &str, complaint: &str) {
+    let mut seen = BTreeSet::new();
+    for item in list.list().filter(|item| !seen.insert(item.value[key].text())) {
+        item.warn(&format!("{complaint} {}", item[key]));
+    }
+}
