@@ -15,6 +15,7 @@ pub mod node;
 mod path;
 pub mod pod;
 mod quantity;
+pub mod rollout;
 pub mod schema;
 mod selector;
 mod status;

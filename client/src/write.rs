@@ -178,7 +178,7 @@ impl Write {
         Self { return_object: true, ..self }
     }
 
-    /// An Event for the manager to record if this commits. The name of a created object is appended to its message.
+    /// An Event for the manager to record if this commits. A generated name is appended to its message.
     pub fn on_success(self, event: Event) -> Self {
         Self { on_success: Some(Box::new(event)), ..self }
     }

@@ -91,7 +91,8 @@ impl<K> Answered<K> {
         let copies = self.writes.iter().flat_map(|write| std::iter::repeat_n(write, write.copies as usize));
         copies.zip(&self.receipt.outcomes).filter_map(|(write, outcome)| match outcome {
             Outcome::Done { name, .. } => {
-                let created = if write.key.name.is_empty() { name.as_str() } else { "" };
+                let generated = write.key.name.is_empty() && write.body["metadata"]["name"].is_null();
+                let created = if generated { name.as_str() } else { "" };
                 write.on_success.as_ref().map(|event| event.appending(created))
             }
             Outcome::Refused(status) if !outcome.is_stale() => {

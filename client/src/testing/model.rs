@@ -114,7 +114,11 @@ impl Model {
             }
             (Verb::Create, other) => return Err(Status::conflict(kind, &key.name, format_args!("{other} is refused"))),
             (Verb::ReplaceStatus, _) => new["status"] = body.clone(),
-            (Verb::Update, "status") => new["status"] = body["status"].clone(),
+            (Verb::Update, "status") => {
+                let spec = new["spec"].take();
+                new = body.clone();
+                new["spec"] = spec;
+            }
             (_, "status") => json_patch::merge(&mut new["status"], body.get("status").unwrap_or(&json!({}))),
             (_, "scale") => new["spec"]["replicas"] = body["spec"]["replicas"].int().into(),
             (verb, _) => {
