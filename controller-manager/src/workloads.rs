@@ -1,7 +1,30 @@
-//! The controllers that turn templates into pods.
+//! The controllers that turn templates into pods, and the parts that they share.
 
-use kelpie_client::Manager;
+mod adoption;
+mod deployment;
+mod pods;
+mod readiness;
+mod replica_set;
+mod template;
 
-pub fn add(manager: Manager) -> Manager {
-    manager
+use std::time::Duration;
+
+use kelpie_api::kinds;
+use kelpie_client::{Manager, Subscription};
+
+pub(crate) fn add(mut manager: Manager) -> Manager {
+    for kind in [kinds::REPLICA_SET, kinds::DEPLOYMENT] {
+        manager = manager.watch(Subscription::to(&kind));
+    }
+    manager.controller(replica_set::ReplicaSets::default).controller(deployment::Deployments::default)
+}
+
+/// For `skip_serializing_if`: upstream leaves most counts of zero out of a status.
+fn is_zero(count: &i64) -> bool {
+    *count == 0
+}
+
+/// A `...Seconds` field as a duration.
+fn seconds(count: i64) -> Duration {
+    Duration::from_secs(count.try_into().unwrap_or(0))
 }

@@ -1,0 +1,103 @@
+//! What every controller of pods needs: whose pod it is, which to give up first, and the writes.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use kelpie_api::pod::{Phase, Pod};
+use kelpie_api::time::Time;
+use kelpie_api::{Key, Kind, Meta, Name, kinds};
+use kelpie_client::{Event, Object, Ref, Write};
+use serde_json::Value;
+
+/// One batch of the API server. The rest follows in the next plan, so that other keys get their turn.
+pub const MAX_WRITES_PER_PLAN: usize = 500;
+
+/// One incarnation of a controlling object. A reference from another namespace yields another owner.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Owner {
+    pub key: Key,
+    pub uid: Name,
+}
+
+impl Owner {
+    pub fn new(meta: &Meta) -> Self {
+        Self { key: meta.key(), uid: meta.uid.clone() }
+    }
+
+    /// The controller of `dependent`, if that is of this kind.
+    pub fn of(dependent: &Meta, kind: &Kind) -> Option<Self> {
+        let owner = dependent.controller().filter(|owner| owner.is_kind(kind))?;
+        Some(Self { key: Key::new(dependent.namespace.clone(), owner.name.clone()), uid: owner.uid.clone() })
+    }
+}
+
+/// One side of a change, if it is a pod that an object of this kind controls.
+pub fn controlled<'a>(object: Option<&'a Arc<Object>>, kind: &Kind) -> Option<(Owner, Ref<'a, Pod>)> {
+    let object = object.filter(|object| object.kind.is(&kinds::POD))?;
+    Some((Owner::of(&object.meta, kind)?, object.cast()?))
+}
+
+/// Ready, and not on its way out.
+pub fn is_serving(pod: Ref<Pod>) -> bool {
+    pod.is_active(pod.meta) && pod.is_ready()
+}
+
+/// Whether the pod was ended by something other than a fault of its own.
+pub fn was_disrupted(pod: &Pod) -> bool {
+    pod.status.reason == "Evicted" || pod.status.conditions.is_true("DisruptionTarget")
+}
+
+/// When the node says that the pod became ready. Good for ordering pods, but not for timing them.
+pub fn ready_stamp(pod: &Pod) -> Option<Time> {
+    pod.status.conditions.get("Ready").filter(|ready| ready.is_true())?.last_transition_time
+}
+
+pub fn create(owner: &Object, pod: Value) -> Write {
+    Write::create(&kinds::POD, &owner.meta.namespace, pod)
+        .while_alive(owner)
+        .on_success(Event::normal(owner, "SuccessfulCreate", "Created pod: "))
+        .on_failure(Event::warning(owner, "FailedCreate", "Error creating: "))
+}
+
+pub fn delete(owner: &Object, pod: &Object) -> Write {
+    Write::delete(pod)
+        .on_success(Event::normal(owner, "SuccessfulDelete", format!("Deleted pod: {}", pod.meta.name)))
+        .on_failure(Event::warning(owner, "FailedDelete", "Error deleting: "))
+}
+
+/// How much is lost with a pod. The fields are compared in order, and the least is deleted first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Worth {
+    bound: bool,
+    phase: u8,
+    ready: bool,
+    pub available: bool,
+    deletion_cost: i32,
+    /// How many pods of the same workload share its node.
+    pub crowding: Reverse<usize>,
+    ready_since: Reverse<Option<Time>>,
+    restarts: Reverse<i32>,
+    created: Reverse<Option<Time>>,
+}
+
+impl Worth {
+    pub fn of(pod: Ref<Pod>) -> Self {
+        let cost = pod.meta.annotations.get("controller.kubernetes.io/pod-deletion-cost");
+        let restarts = pod.status.container_statuses.iter().map(|container| container.restart_count).max();
+        Self {
+            bound: !pod.spec.node_name.is_empty(),
+            phase: match pod.status.phase {
+                Phase::Running => 2,
+                Phase::Unknown => 1,
+                Phase::Pending | Phase::Succeeded | Phase::Failed => 0,
+            },
+            ready: pod.is_ready(),
+            available: false,
+            deletion_cost: cost.and_then(|cost| cost.parse().ok()).unwrap_or(0),
+            crowding: Reverse(0),
+            ready_since: Reverse(ready_stamp(&pod)),
+            restarts: Reverse(restarts.unwrap_or(0)),
+            created: Reverse(pod.meta.creation_timestamp),
+        }
+    }
+}
