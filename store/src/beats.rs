@@ -1,0 +1,182 @@
+//! Soft keys and values, which live in the leader's memory and never in the log.
+//!
+//! Silence proves something only while the leader was there to hear. So all is kept per *vigil*: one
+//! unbroken stretch in which this member led, had a quorum, and was not paused.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{Stream, stream};
+use kelpie_proto::store::{BeatChanges, BeatRequest, BeatResponse, SoftValue};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::Status;
+
+/// A gap this long between two signs of life ends a vigil. It is well below any grace period.
+const STALL: Duration = Duration::from_secs(1);
+/// A key that has been silent for this long is forgotten. It is also the longest grace.
+const KEY_LIFETIME: Duration = Duration::from_secs(3600);
+const VALUE_LIFETIME: Duration = Duration::from_secs(60);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_KEYS: usize = 1 << 18;
+const MAX_KEY_BYTES: usize = 512;
+/// All values fit in one response.
+const MAX_VALUE_BYTES: usize = 48 << 20;
+/// How often a watcher looks for keys that have fallen silent.
+const SCAN_INTERVAL: Duration = Duration::from_millis(250);
+/// The least time between scans, when many keys appear at once.
+const SCAN_PAUSE: Duration = Duration::from_millis(10);
+/// A key that is refreshed after this long may be news, so watchers look at once.
+const NOTABLE_SILENCE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct Beats {
+    vigil: Mutex<Option<Vigil>>,
+    news: watch::Sender<()>,
+}
+
+struct Vigil {
+    term: u64,
+    since: Instant,
+    awake_at: Instant,
+    swept_at: Instant,
+    keys: BTreeMap<Arc<str>, Instant>,
+    values: BTreeMap<String, (Bytes, Instant)>,
+    value_bytes: usize,
+}
+
+impl Beats {
+    /// To be called several times a second, with the term if this member leads and has a quorum.
+    pub fn tick(&self, term: Option<u64>) {
+        let (vigil, now) = (&mut *self.vigil.lock(), Instant::now());
+        match term {
+            Some(term) => Vigil::keep(vigil, term, now).sweep(now),
+            None => *vigil = None,
+        }
+    }
+
+    /// To be called after a quorum has confirmed `term`.
+    pub fn beat(&self, request: &BeatRequest, term: u64) -> Result<BeatResponse, Status> {
+        if request.refresh.iter().any(|key| key.len() > MAX_KEY_BYTES) {
+            return Err(Status::invalid_argument(format!("a soft key is longer than {MAX_KEY_BYTES} bytes")));
+        }
+        let (vigil, now) = (&mut *self.vigil.lock(), Instant::now());
+        let vigil = Vigil::keep(vigil, term, now);
+        for key in &request.refresh {
+            let full = vigil.keys.len() >= MAX_KEYS;
+            let before = match vigil.keys.get_mut(key.as_str()) {
+                Some(refreshed) => Some(std::mem::replace(refreshed, now)),
+                None if full => return Err(Status::resource_exhausted("there are too many soft keys")),
+                None => vigil.keys.insert(key.as_str().into(), now),
+            };
+            if before.is_none_or(|before| now - before >= NOTABLE_SILENCE) {
+                self.news.send_replace(());
+            }
+        }
+        request.put.iter().for_each(|value| vigil.put(value, now));
+        let silent_ms = |key: &String| (now - *vigil.keys.get(key.as_str()).unwrap_or(&vigil.since)).as_millis() as u64;
+        let values = if request.read_prefix.is_empty() { Vec::new() } else { vigil.read(&request.read_prefix, now) };
+        Ok(BeatResponse { silent_ms: request.ask.iter().map(silent_ms).collect(), leader: None, values })
+    }
+
+    /// To be called after a quorum has confirmed `term`. The stream ends with the vigil.
+    pub fn watch(
+        self: Arc<Self>,
+        prefix: String,
+        grace: Duration,
+        term: u64,
+    ) -> impl Stream<Item = BeatChanges> + Send {
+        let since = Vigil::keep(&mut self.vigil.lock(), term, Instant::now()).since;
+        let (news, grace) = (self.news.subscribe(), grace.min(KEY_LIFETIME));
+        let watcher = Watcher { beats: self, news, prefix, grace, since, alive: BTreeSet::new() };
+        stream::unfold((watcher, true), |(mut watcher, first)| async move {
+            if !first {
+                sleep(SCAN_PAUSE).await;
+                let _ = timeout(SCAN_INTERVAL, watcher.news.changed()).await;
+            }
+            Some((watcher.scan(Instant::now())?, (watcher, false)))
+        })
+    }
+}
+
+impl Vigil {
+    /// Continues the vigil, or starts a new one if it was broken.
+    fn keep(vigil: &mut Option<Self>, term: u64, now: Instant) -> &mut Self {
+        vigil.take_if(|vigil| vigil.term != term || vigil.is_stalled(now));
+        let (keys, values) = Default::default();
+        let vigil =
+            vigil.get_or_insert(Self { term, since: now, awake_at: now, swept_at: now, keys, values, value_bytes: 0 });
+        vigil.awake_at = now;
+        vigil
+    }
+
+    fn is_stalled(&self, now: Instant) -> bool {
+        now - self.awake_at > STALL
+    }
+
+    fn put(&mut self, SoftValue { key, value, .. }: &SoftValue, now: Instant) {
+        if let Some((old, _)) = self.values.remove(key) {
+            self.value_bytes -= value_size(key, &old);
+        }
+        if self.value_bytes + value_size(key, value) <= MAX_VALUE_BYTES {
+            self.value_bytes += value_size(key, value);
+            // A copy, because the value is a slice that would keep the whole request in memory.
+            self.values.insert(key.clone(), (Bytes::copy_from_slice(value), now));
+        }
+    }
+
+    fn read(&self, prefix: &str, now: Instant) -> Vec<SoftValue> {
+        let values = self.values.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        let values = values.take_while(|(key, _)| key.starts_with(prefix));
+        let fresh = values.filter(|(_, (_, put_at))| now - *put_at < VALUE_LIFETIME);
+        let aged = fresh.map(|(key, (value, put_at))| SoftValue {
+            key: key.clone(),
+            value: value.clone(),
+            age_ms: (now - *put_at).as_millis() as u64,
+        });
+        aged.collect()
+    }
+
+    fn sweep(&mut self, now: Instant) {
+        if now - self.swept_at >= SWEEP_INTERVAL {
+            self.swept_at = now;
+            self.keys.retain(|_, refreshed| now - *refreshed <= KEY_LIFETIME + SWEEP_INTERVAL);
+            self.values.retain(|_, (_, put_at)| now - *put_at < VALUE_LIFETIME);
+            self.value_bytes = self.values.iter().map(|(key, (value, _))| value_size(key, value)).sum();
+        }
+    }
+}
+
+fn value_size(key: &str, value: &[u8]) -> usize {
+    size_of::<SoftValue>() + key.len() + value.len()
+}
+
+struct Watcher {
+    beats: Arc<Beats>,
+    news: watch::Receiver<()>,
+    prefix: String,
+    grace: Duration,
+    /// Names the vigil that is being watched.
+    since: Instant,
+    alive: BTreeSet<Arc<str>>,
+}
+
+impl Watcher {
+    fn scan(&mut self, now: Instant) -> Option<BeatChanges> {
+        let vigil = self.beats.vigil.lock();
+        let vigil = vigil.as_ref().filter(|vigil| vigil.since == self.since && !vigil.is_stalled(now))?;
+        let keys = vigil.keys.range::<str, _>((Bound::Included(self.prefix.as_str()), Bound::Unbounded));
+        let keys = keys.take_while(|(key, _)| key.starts_with(&self.prefix));
+        let alive: BTreeSet<_> = keys.filter(|(_, at)| now - **at <= self.grace).map(|(key, _)| key.clone()).collect();
+        let changes = BeatChanges {
+            alive: alive.difference(&self.alive).map(ToString::to_string).collect(),
+            silent: self.alive.difference(&alive).map(ToString::to_string).collect(),
+        };
+        self.alive = alive;
+        Some(changes)
+    }
+}

@@ -1,0 +1,130 @@
+//! Reaching other members: where each is now, and a channel to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use http::HeaderValue;
+use kelpie_proto::identity::STORE_HOST;
+use kelpie_proto::store::store_client::StoreClient;
+use kelpie_proto::{Credentials, MAX_MESSAGE_BYTES};
+use parking_lot::Mutex;
+use tonic::body::Body;
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, ServiceExt};
+
+use crate::wire::{self, admin_client::AdminClient, raft_client::RaftClient};
+
+/// Names the data folder that a call is meant for. Only members send it.
+pub const FOLDER_HEADER: &str = "kelpie-folder";
+/// The largest commit, wrapped in an entry that follows a full message's worth of smaller ones.
+pub const MAX_PEER_MESSAGE_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
+/// Channels to addresses that members have left are dropped when there are this many.
+const MAX_CHANNELS: usize = 64;
+
+pub type Channel = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, CallError>;
+
+/// Wraps the boxed error, which the compiler cannot prove `Send` across `await` when it is bare.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct CallError(#[source] pub BoxError);
+
+pub trait Network: Send + Sync {
+    /// Connects when first used, and again after a failure.
+    fn channel(&self, address: &str) -> Channel;
+}
+
+pub struct Tls(pub Credentials);
+
+impl Network for Tls {
+    fn channel(&self, address: &str) -> Channel {
+        match kelpie_proto::channel(address, STORE_HOST, &self.0) {
+            Ok(channel) => Channel::new(channel.map_err(|error| CallError(error.into()))),
+            Err(error) => {
+                let message = error.to_string();
+                Channel::new(tower::service_fn(move |_| std::future::ready(Err(CallError(message.clone().into())))))
+            }
+        }
+    }
+}
+
+/// The three services of one member.
+#[derive(Clone)]
+pub struct Link(pub Channel);
+
+impl Link {
+    pub fn store(&self) -> StoreClient<Channel> {
+        StoreClient::new(self.0.clone()).max_decoding_message_size(MAX_PEER_MESSAGE_BYTES)
+    }
+
+    pub fn raft(&self) -> RaftClient<Channel> {
+        RaftClient::new(self.0.clone())
+    }
+
+    pub fn admin(&self) -> AdminClient<Channel> {
+        AdminClient::new(self.0.clone()).max_decoding_message_size(MAX_PEER_MESSAGE_BYTES)
+    }
+}
+
+pub struct Peers {
+    network: Arc<dyn Network>,
+    /// Addresses from this start's configuration, by member id.
+    configured: BTreeMap<u64, String>,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// What members have said about themselves since this start, by member id.
+    introduced: BTreeMap<u64, wire::Seat>,
+    short_of_space: BTreeSet<u64>,
+    channels: BTreeMap<String, Channel>,
+}
+
+impl Peers {
+    pub fn new(network: Arc<dyn Network>, configured: &[(u64, String)]) -> Self {
+        Self { network, configured: configured.iter().cloned().collect(), known: Mutex::default() }
+    }
+
+    /// The freshest address for a seat: the member's own word, then the configuration, then the log's.
+    pub fn address(&self, id: u64, seat: &wire::Seat) -> String {
+        let known = self.known.lock();
+        let introduced = known.introduced.get(&id).filter(|introduced| introduced.folder == seat.folder);
+        introduced.map(|seat| &seat.address).or(self.configured.get(&id)).unwrap_or(&seat.address).clone()
+    }
+
+    pub fn introduce(&self, id: u64, seat: wire::Seat) {
+        self.known.lock().introduced.insert(id, seat);
+    }
+
+    /// A link to whoever is at `address`.
+    pub fn at(&self, address: &str) -> Link {
+        let channels = &mut self.known.lock().channels;
+        if channels.len() >= MAX_CHANNELS {
+            channels.clear();
+        }
+        Link(channels.entry(address.to_owned()).or_insert_with(|| self.network.channel(address)).clone())
+    }
+
+    /// A link that only the holder of this seat answers.
+    pub fn link(&self, id: u64, seat: &wire::Seat) -> Link {
+        let folder = HeaderValue::from(seat.folder);
+        let addressed = self.at(&self.address(id, seat)).0.map_request(move |mut request: http::Request<Body>| {
+            request.headers_mut().insert(FOLDER_HEADER, folder.clone());
+            request
+        });
+        Link(Channel::new(addressed))
+    }
+
+    pub fn note_space(&self, id: u64, short: bool) {
+        let members = &mut self.known.lock().short_of_space;
+        if short {
+            members.insert(id)
+        } else {
+            members.remove(&id)
+        };
+    }
+
+    pub fn is_short_of_space(&self, id: u64) -> bool {
+        self.known.lock().short_of_space.contains(&id)
+    }
+}

@@ -1,0 +1,69 @@
+//! One watcher's stream. It is pulled, so a reader that stalls costs a cursor and nothing more.
+
+use std::iter::Peekable;
+use std::time::Duration;
+
+use futures_util::{Stream, stream};
+use kelpie_proto::store::{self, SnapshotPart, WatchResponse};
+use tokio::time::timeout;
+
+use super::Machine;
+use super::history::Cursor;
+use super::image::{Change, pieces};
+
+/// Half the promised second, so that a marker that is a little late still keeps the promise.
+const MARKER_INTERVAL: Duration = Duration::from_millis(500);
+
+type Pieces = Peekable<Box<dyn Iterator<Item = Vec<store::Change>> + Send>>;
+
+struct Watcher {
+    machine: Machine,
+    cursor: Cursor,
+    /// What remains of a snapshot at the cursor's revision.
+    snapshot: Option<Pieces>,
+}
+
+impl Machine {
+    /// Every change after `revision`, or a snapshot wherever history does not reach. The first message
+    /// comes at once.
+    pub fn watch(&self, revision: u64) -> impl Stream<Item = WatchResponse> + Send + use<> {
+        let watcher =
+            Watcher { machine: self.clone(), cursor: self.0.live.lock().history.cursor(revision), snapshot: None };
+        stream::unfold((watcher, true), |(mut watcher, first)| async move {
+            if !first && watcher.snapshot.is_none() {
+                let seen = watcher.cursor.get();
+                let _ = timeout(MARKER_INTERVAL, watcher.machine.reach(|progress| progress.revision > seen)).await;
+            }
+            Some((watcher.next(), (watcher, false)))
+        })
+    }
+}
+
+impl Watcher {
+    fn next(&mut self) -> WatchResponse {
+        let mut pieces = match self.snapshot.take().map_or_else(|| self.read(), Err) {
+            Ok(changes) => {
+                let changes = changes.iter().map(Change::to_wire).collect();
+                return WatchResponse { revision: self.cursor.get(), snapshot: None, changes };
+            }
+            Err(pieces) => pieces,
+        };
+        let part = SnapshotPart { entries: pieces.next().unwrap_or_default(), last: pieces.peek().is_none() };
+        let revision = if part.last { self.cursor.get() } else { 0 };
+        self.snapshot = (!part.last).then_some(pieces);
+        WatchResponse { revision, snapshot: Some(part), changes: Vec::new() }
+    }
+
+    /// Moves the cursor past the next changes, or else past a snapshot.
+    fn read(&self) -> Result<Vec<Change>, Pieces> {
+        let live = self.machine.0.live.lock();
+        let Some(changes) = live.history.after(self.cursor.get()) else {
+            self.cursor.set(live.image.revision);
+            let pieces: Box<dyn Iterator<Item = _> + Send> =
+                Box::new(pieces(live.image.map.clone(), self.machine.0.limits.message_bytes));
+            return Err(pieces.peekable());
+        };
+        self.cursor.set(self.cursor.get() + changes.len() as u64);
+        Ok(changes)
+    }
+}
