@@ -1,0 +1,109 @@
+//! The objects that every cluster has, and this server's place among the `kubernetes` Service's endpoints.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kelpie_api::json::Json;
+use kelpie_api::time::Time;
+use kelpie_api::{Key, Kind, Status, kinds};
+use serde_json::{Value, json};
+
+use crate::access::{Access, User};
+use crate::cache::{self, TableName};
+use crate::server::{Server, Target};
+use crate::write::{Action, Caller, Draft, Write, new_uid};
+
+const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
+const SERVICE: &str = "kubernetes";
+/// How often a server shows that it lives, and restores what somebody has deleted.
+const INTERVAL: Duration = Duration::from_secs(3);
+/// A server that is silent for this long is taken out of the endpoints by the others.
+const MAX_SILENCE: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Never returns.
+pub async fn maintain(server: &Server, advertise: SocketAddr) {
+    let mut reported = None;
+    loop {
+        let outcome = pass(server, advertise).await;
+        match &outcome {
+            Ok(()) => server.bootstrapped.cancel(),
+            Err(_) if outcome.as_ref().err() == reported.as_ref() => {}
+            Err(status) => tracing::warn!(%status, "cannot yet ensure the cluster's built-in objects"),
+        }
+        reported = outcome.err();
+        tokio::time::sleep(if server.bootstrapped.is_cancelled() { INTERVAL } else { RETRY_PAUSE }).await;
+    }
+}
+
+async fn pass(server: &Server, advertise: SocketAddr) -> Result<(), Status> {
+    let namespaces = NAMESPACES.map(|name| (kinds::NAMESPACE, json!({"metadata": {"name": name}})));
+    let service = json!({
+        "metadata": {"name": SERVICE, "namespace": "default", "labels": {"component": "apiserver", "provider": "kubernetes"}},
+        "spec": {"clusterIP": server.service_range.hosts().next(), "ports": [{"name": "https", "port": 443, "targetPort": advertise.port()}]}});
+    let roles = if server.bootstrapped.is_cancelled() { Vec::new() } else { Access::bootstrap_objects() };
+    create_missing(server, namespaces.into_iter().chain([(kinds::SERVICE, service)]).chain(roles).collect()).await?;
+    publish_endpoints(server, advertise).await
+}
+
+async fn create_missing(server: &Server, objects: Vec<(Kind, Value)>) -> Result<(), Status> {
+    let snapshot = server.recent().await?;
+    let create = |(kind, object): &(Kind, Value)| {
+        let (namespace, name) = (object["metadata"]["namespace"].text(), object["metadata"]["name"].text());
+        snapshot
+            .get(kind, namespace, name)
+            .is_none()
+            .then(|| Write::json(Target::of(kind, namespace, ""), Action::Create, object))
+    };
+    let writes: Vec<Write> = objects.iter().filter_map(create).collect();
+    let caller = Caller { user: Arc::new(User::loopback()), manager: "kelpie-apiserver".to_owned(), fence: None };
+    let mut refusals = server.write(&caller, &writes).await?.into_iter().filter_map(|outcome| outcome.result.err());
+    // Another server may have been quicker. A full store must still get an API through which to empty it.
+    refusals.find(|status| !matches!(status.code, 409 | 507)).map_or(Ok(()), Err)
+}
+
+async fn publish_endpoints(server: &Server, advertise: SocketAddr) -> Result<(), Status> {
+    let mut draft = Draft::new(server.recent().await?);
+    let current = draft.depend(&kinds::ENDPOINTS, "default", SERVICE).map(|endpoints| endpoints.lean_value());
+    let listed: BTreeSet<SocketAddr> = current.iter().flat_map(addresses).collect();
+    let beat_key = |address: &SocketAddr| format!("apiserver/{address}");
+    let silences = server.link.beat(beat_key(&advertise), listed.iter().map(beat_key).collect()).await?;
+    let living = listed.iter().zip(silences).filter(|(_, silence)| *silence < MAX_SILENCE).map(|(address, _)| *address);
+    let living: BTreeSet<SocketAddr> = living.chain([advertise]).collect();
+    if living == listed {
+        return Ok(());
+    }
+    let mut endpoints = current.unwrap_or_else(|| {
+        let created = Time::from(Timestamp::now());
+        json!({"kind": "Endpoints", "apiVersion": "v1",
+            "metadata": {"name": SERVICE, "namespace": "default", "uid": new_uid(), "creationTimestamp": created}})
+    });
+    *endpoints.member_mut("subsets") = subsets(&living);
+    // Straight to the store: validation would refuse the loopback address of a cluster on one machine.
+    draft.put(&TableName::of(&kinds::ENDPOINTS), &Key::new("default", SERVICE), cache::encode(&endpoints)?);
+    // If another server has just written them, the next pass adds this one.
+    server.link.commit(vec![draft.into_transaction()]).await.map(drop)
+}
+
+fn addresses(endpoints: &Value) -> impl Iterator<Item = SocketAddr> {
+    endpoints["subsets"].items().iter().flat_map(|subset| {
+        let port = u16::try_from(subset["ports"][0]["port"].int()).ok();
+        subset["addresses"]
+            .items()
+            .iter()
+            .filter_map(move |address| Some(SocketAddr::new(address["ip"].text().parse().ok()?, port?)))
+    })
+}
+
+/// One for each port, since several servers on one machine differ only in that.
+fn subsets(servers: &BTreeSet<SocketAddr>) -> Value {
+    let mut by_port = BTreeMap::<u16, Vec<Value>>::new();
+    for server in servers {
+        by_port.entry(server.port()).or_default().push(json!({"ip": server.ip()}));
+    }
+    let subset = |(port, addresses)| json!({"addresses": addresses, "ports": [{"name": "https", "port": port, "protocol": "TCP"}]});
+    by_port.into_iter().map(subset).collect()
+}

@@ -1,0 +1,85 @@
+//! Agents' heartbeats and usage reports, and the liveness that follows from the beats.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt};
+use kelpie_api::{Name, Status, kinds, names};
+use kelpie_proto::control::Liveness;
+use kelpie_proto::identity::{NODE_USER_PREFIX, NODES_GROUP};
+use kelpie_proto::node::node_link_server::NodeLink;
+use kelpie_proto::node::{Beat, BeatAck, UsageAck, UsageReport};
+use kelpie_proto::store::{BeatChanges, WatchBeatsRequest};
+use tonic::{Request, Response, Streaming};
+
+use super::{Front, Stream, answer, open, to_grpc};
+use crate::access::{Attributes, User};
+use crate::server::{Server, Target};
+
+const PREFIX: &str = "node/";
+/// How many beats of one stream may wait for the store. Further ones wait in the connection.
+const MAX_UNACKNOWLEDGED_BEATS: usize = 256;
+/// The store speaks twice a second. A reader must not take a stalled stream to mean that nothing changed.
+const MAX_LIVENESS_SILENCE: Duration = Duration::from_secs(2);
+
+#[tonic::async_trait]
+impl NodeLink for Front {
+    type HeartbeatStream = Stream<BeatAck>;
+
+    async fn heartbeat(&self, request: Request<Streaming<Beat>>) -> tonic::Result<Response<Self::HeartbeatStream>> {
+        let ((user, beats), server) = (open(request)?, self.server.clone());
+        let stop = server.stop.child_token().cancelled_owned();
+        let acknowledge = move |beat: Beat| {
+            let (server, user) = (server.clone(), user.clone());
+            async move {
+                speaks_for(&server, &user, &beat.node).await.map_err(to_grpc)?;
+                server.link.beat([PREFIX, &beat.node].concat(), Vec::new()).await.map_err(to_grpc)?;
+                Ok(BeatAck { sequence: beat.sequence })
+            }
+        };
+        Ok(Response::new(beats.map_ok(acknowledge).try_buffered(MAX_UNACKNOWLEDGED_BEATS).take_until(stop).boxed()))
+    }
+
+    async fn report_usage(&self, request: Request<UsageReport>) -> tonic::Result<Response<UsageAck>> {
+        let (user, report) = open(request)?;
+        let node = report.node.as_ref().map_or("", |node| &node.name);
+        let record = async {
+            let _slot = self.server.limits.calls.enter()?;
+            speaks_for(&self.server, &user, node).await?;
+            self.server.record_usage(node, &report).await
+        };
+        answer(record.await.map(|()| UsageAck {}))
+    }
+}
+
+async fn speaks_for(server: &Server, user: &User, node: &str) -> Result<(), Status> {
+    if !names::is_dns_subdomain(node) {
+        return Err(Status::bad_request("the node's name is missing, or is not a DNS subdomain"));
+    }
+    if user.name.strip_prefix(NODE_USER_PREFIX) == Some(node) && user.groups.iter().any(|group| group == NODES_GROUP) {
+        return Ok(());
+    }
+    may_update_status(server, user, node).await
+}
+
+/// An empty name stands for every node.
+async fn may_update_status(server: &Server, user: &User, node: &str) -> Result<(), Status> {
+    let target = Target { subresource: Name::new_static("status"), ..Target::of(&kinds::NODE, "", node) };
+    server.authorize(user, &Attributes::of("update", &target)).await
+}
+
+pub async fn liveness(server: &Arc<Server>, user: &User, grace_ms: u64) -> Result<Stream<Liveness>, Status> {
+    let slot = server.limits.streams.enter()?;
+    may_update_status(server, user, "").await?;
+    let changes = server.link.watch_beats(WatchBeatsRequest { prefix: PREFIX.to_owned(), grace_ms }).await?;
+    let nodes = |keys: Vec<String>| keys.iter().filter_map(|key| key.strip_prefix(PREFIX)).map(str::to_owned).collect();
+    let translate = move |message: Result<tonic::Result<BeatChanges>, _>| {
+        let _held = &slot;
+        match message {
+            Ok(Ok(changes)) => Ok(Liveness { alive: nodes(changes.alive), silent: nodes(changes.silent) }),
+            _ => Err(tonic::Status::unavailable("the store's leader has changed or stalled")),
+        }
+    };
+    let stop = server.stop.child_token().cancelled_owned();
+    Ok(tokio_stream::StreamExt::timeout(changes, MAX_LIVENESS_SILENCE).map(translate).take_until(stop).boxed())
+}

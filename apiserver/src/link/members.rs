@@ -1,0 +1,107 @@
+//! Getting an answer from the store, whichever of its members are dead or paused.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use kelpie_api::Status;
+use kelpie_proto::store::LeaderHint;
+use kelpie_proto::store::store_client::StoreClient;
+use kelpie_proto::{Endpoints, MAX_MESSAGE_BYTES};
+use tokio::time::{Instant, sleep, sleep_until};
+use tonic::Code;
+use tonic::transport::Channel;
+
+/// Long enough for several elections. After it, callers get 503.
+pub const STORE_DEADLINE: Duration = Duration::from_secs(6);
+/// How long a member may stay silent before the next one is asked too. About one election time-out.
+const PATIENCE: Duration = Duration::from_millis(400);
+/// A large commit earns a millisecond more for this many bytes, so that a busy store is not sent it twice.
+const BYTES_PER_MS: usize = 4096;
+/// Keeps a store that refuses at once, as during an election, from being asked in a tight loop.
+pub const RETRY_PAUSE: Duration = Duration::from_millis(25);
+
+pub type Client = StoreClient<Channel>;
+
+#[derive(Clone)]
+pub struct Members(Endpoints);
+
+impl Members {
+    pub fn new(endpoints: Endpoints) -> Self {
+        Self(endpoints)
+    }
+
+    /// The member that calls go to now, normally the leader.
+    pub fn current(&self) -> (usize, Client) {
+        let (index, channel) = self.0.current();
+        (index, StoreClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+
+    pub fn failed(&self, index: usize) {
+        self.0.failed(index);
+    }
+
+    pub fn is_single(&self) -> bool {
+        self.0.addresses().len() == 1
+    }
+
+    /// Repeats `attempt`, which must be safe to repeat, until a member answers. A silent member is not
+    /// given up on, since it may only be slow: it races the next one.
+    pub async fn call<T, F>(&self, bytes: usize, attempt: impl Fn(Client) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = tonic::Result<(T, Option<LeaderHint>)>>,
+    {
+        let deadline = Instant::now() + STORE_DEADLINE;
+        let patience = if self.is_single() {
+            STORE_DEADLINE
+        } else {
+            PATIENCE + Duration::from_millis((bytes / BYTES_PER_MS) as u64)
+        };
+        let mut attempts = FuturesUnordered::new();
+        let mut cause = "it does not answer".to_owned();
+        while Instant::now() < deadline {
+            let (asked, client) = self.current();
+            let answer = attempt(client);
+            attempts.push(async move { (asked, answer.await) });
+            tokio::select! {
+                Some((index, answer)) = attempts.next() => match answer {
+                    Ok((answer, hint)) => {
+                        self.follow(index, hint);
+                        return Ok(answer);
+                    }
+                    Err(refusal) if is_final(refusal.code()) => return Err(unavailable(refusal.message())),
+                    Err(failure) => {
+                        cause = failure.message().to_owned();
+                        self.failed(index);
+                        sleep(RETRY_PAUSE).await;
+                    }
+                },
+                () = sleep_until(deadline.min(Instant::now() + patience)) => self.failed(asked),
+            }
+        }
+        Err(unavailable(&cause))
+    }
+
+    fn follow(&self, answered: usize, hint: Option<LeaderHint>) {
+        let hinted = hint.as_ref().map(|hint| hint.address.as_str()).filter(|address| !address.is_empty());
+        if let Some(leader) = hinted.or_else(|| self.0.addresses().nth(answered)) {
+            self.0.prefer(leader);
+        }
+    }
+}
+
+/// Whether every member would say the same.
+fn is_final(code: Code) -> bool {
+    matches!(
+        code,
+        Code::Aborted
+            | Code::ResourceExhausted
+            | Code::InvalidArgument
+            | Code::PermissionDenied
+            | Code::Unauthenticated
+    )
+}
+
+pub fn unavailable(cause: &str) -> Status {
+    Status::unavailable(format!("the store is unavailable: {cause}"))
+}

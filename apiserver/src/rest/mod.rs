@@ -1,0 +1,65 @@
+//! The Kubernetes REST API.
+
+mod body;
+mod discovery;
+mod health;
+mod negotiate;
+mod query;
+mod reply;
+mod resource;
+mod route;
+mod watch;
+
+use std::sync::Arc;
+
+use http::{Method, Request, Response};
+use hyper::body::Incoming;
+use kelpie_api::Status;
+use tonic::body::Body;
+
+use self::query::Query;
+use self::resource::Call;
+use self::route::Route;
+use crate::access::Attributes;
+use crate::catalog::{no_such_method, no_such_resource};
+use crate::server::Server;
+
+pub async fn handle(server: Arc<Server>, request: Request<Incoming>) -> Response<Body> {
+    let mut warnings = Vec::new();
+    let response = respond(server, request, &mut warnings).await.unwrap_or_else(|status| reply::failure(&status));
+    reply::with_warnings(response, warnings)
+}
+
+/// The path of every REST request.
+async fn respond(
+    server: Arc<Server>,
+    request: Request<Incoming>,
+    warnings: &mut Vec<String>,
+) -> Result<Response<Body>, Status> {
+    let (head, body) = request.into_parts();
+    let route = Route::parse(head.uri.path())?;
+    let query = Query::parse(head.uri.query().unwrap_or_default());
+    // Probes carry no credentials, and must be answered under any load.
+    if let Some(response) = health::public(&server, &route, &query).await {
+        return Ok(response);
+    }
+    let user = server.authenticate(&head).await?;
+
+    if let Route::Resource { target, watch } = route {
+        let call = Call::new(server.clone(), user, head, query, target, watch)?;
+        let slot = call.pool().enter()?;
+        server.authorize(&call.user, &call.attributes()).await?;
+        let resource = server.resolve(&call.target).await?;
+        warnings.extend(resource.deprecation().map(str::to_owned));
+        return call.dispatch(&resource, body, slot, warnings).await;
+    }
+
+    let _slot = server.limits.reads.enter()?;
+    let verb = head.method.as_str().to_lowercase();
+    server.authorize(&user, &Attributes::Path { verb: &verb, path: head.uri.path() }).await?;
+    match route {
+        Route::Document(document) if head.method == Method::GET => discovery::serve(&server, &document, &head).await,
+        Route::Document(_) => Err(no_such_method()),
+        _ => Err(no_such_resource()),
+    }
+}
