@@ -4,6 +4,13 @@
 //! that it wants. This crate owns those decisions and nothing else. It reaches the cluster only through
 //! `kelpie_client`, and must not know how the API server or the store work.
 
+mod edit;
+mod garbage;
+mod namespaces;
+mod nodes;
+mod scheduler;
+mod selector_index;
+mod volumes;
 mod workloads;
 
 use std::time::Duration;
@@ -54,6 +61,10 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
     for kind in [kinds::POD, kinds::NODE, kinds::NAMESPACE, kinds::SERVICE, kinds::PERSISTENT_VOLUME_CLAIM] {
         manager = manager.watch(Subscription::to(&kind));
     }
+    manager = manager.controller(scheduler::Scheduler::default).controller(garbage::Collector::default);
+    manager = nodes::add(manager, config.node_grace, config.pod_range);
+    manager = namespaces::add(manager, config.credentials.ca_pem);
+    manager = volumes::add(manager);
     workloads::add(manager).run(stop).await;
     Ok(())
 }
