@@ -1,0 +1,40 @@
+//! What is done to a machine's containers from outside, while their agents are not running.
+
+use std::path::{Path, PathBuf};
+
+use crate::runtime::{Docker, Owner, Runtime, RuntimeKind};
+use crate::{Error, volumes};
+
+fn owner(cluster_id: &str, node_name: &str, data_dir: &Path) -> Owner {
+    Owner { cluster: cluster_id.into(), node: node_name.into(), data_dir: data_dir.into(), isolated: true }
+}
+
+/// The runtime's name and version, if an agent could use it. The error names the cause and the remedy.
+pub async fn check_runtime(runtime: RuntimeKind) -> Result<String, Error> {
+    match runtime {
+        RuntimeKind::Docker => Ok(Docker::connect(owner("", "", Path::new(""))).await?.version().await?),
+        RuntimeKind::Cri => Err(Error::Config("this build has no CRI runtime; use Docker".into())),
+        RuntimeKind::Simulated => Ok(runtime.to_string()),
+    }
+}
+
+/// Kills all of one node's containers at once, as a power cut would. Stop its agent first.
+pub async fn kill_node(runtime: RuntimeKind, cluster_id: &str, node_name: &str, data_dir: &Path) -> Result<(), Error> {
+    match runtime {
+        RuntimeKind::Docker => Ok(Docker::connect(owner(cluster_id, node_name, data_dir)).await?.kill_all().await?),
+        RuntimeKind::Cri | RuntimeKind::Simulated => Ok(()),
+    }
+}
+
+/// Removes a cluster's containers, networks, mounts and pods' files from this machine. Persistent volumes
+/// stay. Stop its agents first; `data_dirs` are theirs.
+pub async fn remove_cluster(runtime: RuntimeKind, cluster_id: &str, data_dirs: &[PathBuf]) -> Result<(), Error> {
+    match runtime {
+        RuntimeKind::Docker => Docker::connect(owner(cluster_id, "", Path::new(""))).await?.remove_cluster().await?,
+        RuntimeKind::Cri | RuntimeKind::Simulated => {}
+    }
+    for pods in data_dirs.iter().map(|data_dir| volumes::pods_dir(data_dir)) {
+        volumes::remove_tree(pods.clone()).await.map_err(Error::at(&pods))?;
+    }
+    Ok(())
+}
