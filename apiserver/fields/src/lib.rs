@@ -4,11 +4,15 @@
 //! Built-in and custom kinds share one handle, [`Schema`]. All of it is pure functions over JSON values:
 //! this crate must not know about requests, storage, users or clocks, nor any one kind's own rules.
 
+mod cel;
 mod conform;
 mod custom;
+pub mod definition;
+mod faults;
 mod managed;
 pub mod openapi;
 mod patch;
+mod pattern;
 mod protobuf;
 mod schema;
 mod shape;

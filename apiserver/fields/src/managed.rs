@@ -114,7 +114,7 @@ pub fn keep_times_if_unchanged(live: &Value, new: &mut Value) {
     }
 }
 
-fn equal_apart_from(ignored: &str, left: &Value, right: &Value) -> bool {
+pub fn equal_apart_from(ignored: &str, left: &Value, right: &Value) -> bool {
     // Backwards, since `status` comes last and changes most.
     let rest = |value| Value::as_object(value).into_iter().flatten().rev().filter(|(key, _)| *key != ignored);
     rest(left).eq(rest(right))

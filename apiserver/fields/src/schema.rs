@@ -219,6 +219,16 @@ impl Schema {
         }
     }
 
+    /// What is wrong with a custom object by its schema and its rules. Built-in kinds have rules of their own.
+    ///
+    /// A value that `old` has too is not judged again, so that a stricter schema leaves old objects editable.
+    pub fn validate(&self, new: &Value, old: Option<&Value>) -> Vec<Cause> {
+        match &self.form {
+            Form::BuiltIn(_) => Vec::new(),
+            Form::Custom(custom) => custom.validate(new, old),
+        }
+    }
+
     /// Whether [`Self::apply_defaults`] can change anything.
     pub fn has_defaults(&self) -> bool {
         matches!(&self.form, Form::Custom(custom) if custom.root().has_defaults)
