@@ -7,7 +7,7 @@ use kelpie_api::{Revision, kinds};
 
 use super::{Object, TableName};
 
-const MAX_CHANGES: usize = 50_000;
+pub(super) const MAX_CHANGES: usize = 50_000;
 /// Room for [`MAX_CHANGES`] versions of a running pod with its `managedFields`.
 const MAX_BYTES: usize = 192 << 20;
 const MAX_EVENT_BYTES: usize = 48 << 20;
