@@ -24,7 +24,8 @@ impl Fed {
         let head = self.0.snapshot().revision.0;
         let change = |(revision, &(kind, name, node)): (u64, &Put)| {
             let metadata = json!({"name": name, "namespace": "shop"});
-            let object = |node| json!({"kind": kind.kind, "apiVersion": "v1", "metadata": metadata, "spec": {"nodeName": node}});
+            let object =
+                |node| json!({"kind": kind.kind, "apiVersion": "v1", "metadata": metadata, "spec": {"nodeName": node}});
             let value = node.map(|node| encode(&object(node)).unwrap());
             store::Change { key: TableName::of(kind).store_key(&Key::new("shop", name)), value, revision }
         };
@@ -127,7 +128,9 @@ fn a_table_can_be_rewound_to_any_revision_in_history() {
     let state = |snapshot: &Snapshot| -> (Vec<Revision>, usize) {
         (snapshot.list(&kinds::POD, "").map(|pod| pod.revision).collect(), snapshot.pods_on("n1").count())
     };
-    for (name, node) in [("a", Some("")), ("b", Some("n1")), ("a", Some("n1")), ("b", None), ("b", Some("")), ("a", None)] {
+    for (name, node) in
+        [("a", Some("")), ("b", Some("n1")), ("a", Some("n1")), ("b", None), ("b", Some("")), ("a", None)]
+    {
         states.push((fed.commit(&[(&kinds::POD, name, node)]), state(&fed.0.snapshot())));
     }
     for (revision, want) in states {

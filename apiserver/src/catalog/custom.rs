@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::catalog::unsupported::{self as definition, Version};
 use kelpie_api::json::Json;
 use kelpie_api::{Kind, Name};
+use kelpie_fields::definition::{self, Version};
 use kelpie_kinds::Part;
 use serde::Deserialize;
 use serde_json::{Value, json};

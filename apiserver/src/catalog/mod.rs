@@ -3,7 +3,6 @@
 mod custom;
 mod resource;
 mod rules;
-pub mod unsupported;
 
 use std::cmp::Reverse;
 use std::sync::{Arc, LazyLock, OnceLock};

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::catalog::unsupported::{self as definition, Version};
 use jiff::Timestamp;
 use kelpie_api::json::Json;
 use kelpie_api::{Cause, Name, Status, kinds};
 use kelpie_fields::FieldValidation;
+use kelpie_fields::definition::{self, Version};
 use kelpie_kinds::{BuiltIn, Part, metadata, table};
 use serde_json::{Value, json};
 
@@ -60,7 +60,7 @@ impl Resource {
             (None, Some(old)) => metadata::validate_update(new, old),
         };
         if let Some(version) = self.custom() {
-            causes.extend(definition::validate(&json!(version.kind.kind), old));
+            causes.extend(version.schema.validate(new, old));
         }
         causes
     }

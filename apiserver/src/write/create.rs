@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use crate::catalog::unsupported as definition;
 use kelpie_api::json::Json;
 use kelpie_api::time::Time;
 use kelpie_api::{Cause, Name, Revision, Status, kinds, random_suffix};
+use kelpie_fields::definition;
 use kelpie_kinds::Part;
 use serde_json::{Value, json};
 

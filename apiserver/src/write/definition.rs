@@ -1,10 +1,10 @@
 //! What is special about writing a CustomResourceDefinition. It is established by its own write, with
 //! no controller, so its kind can be used as soon as that returns.
 
-use crate::catalog::unsupported as definition;
 use kelpie_api::json::Json;
 use kelpie_api::time::Time;
 use kelpie_api::{Cause, CauseKind, kinds};
+use kelpie_fields::definition;
 use kelpie_kinds::Part;
 use serde_json::{Value, json};
 
