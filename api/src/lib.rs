@@ -5,6 +5,7 @@
 //! only what their readers need, so none of them is ever written back as a whole object.
 
 mod condition;
+pub mod cron;
 pub mod json;
 mod kind;
 pub mod kinds;

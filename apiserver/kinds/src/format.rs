@@ -168,18 +168,3 @@ fn is_node_local(ip: IpAddr) -> bool {
     };
     link_local || ip.is_unspecified() || ip.is_loopback()
 }
-
-/// Whether Go would read `text` as a duration, such as `90s` or `1h30m`.
-pub(crate) fn is_duration(text: &str) -> bool {
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let mut rest = text;
-    while let Some(end) = rest.find(|c| !is_numeric(c)) {
-        let (number, tail) = rest.split_at(end);
-        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        if number.parse::<f64>().is_err() || !["ns", "us", "µs", "ms", "s", "m", "h"].contains(&unit) {
-            return false;
-        }
-        rest = tail;
-    }
-    text == "0" || (rest.is_empty() && !text.is_empty())
-}

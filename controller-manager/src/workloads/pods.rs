@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use kelpie_api::pod::{Phase, Pod};
 use kelpie_api::time::Time;
 use kelpie_api::{Key, Kind, Meta, Name, kinds};
-use kelpie_client::{Event, Object, Ref, Write};
+use kelpie_client::{Change, Event, Object, Ref, View, Write};
 use serde_json::Value;
 
 /// One batch of the API server. The rest follows in the next plan, so that other keys get their turn.
@@ -20,7 +21,7 @@ pub struct Owner {
 }
 
 impl Owner {
-    pub fn new(meta: &Meta) -> Self {
+    fn new(meta: &Meta) -> Self {
         Self { key: meta.key(), uid: meta.uid.clone() }
     }
 
@@ -31,10 +32,76 @@ impl Owner {
     }
 }
 
-/// One side of a change, if it is a pod that an object of this kind controls.
-pub fn controlled<'a>(object: Option<&'a Arc<Object>>, kind: &Kind) -> Option<(Owner, Ref<'a, Pod>)> {
-    let object = object.filter(|object| object.kind.is(&kinds::POD))?;
-    Some((Owner::of(&object.meta, kind)?, object.cast()?))
+/// What a controller remembers about the pods of each of its objects, for as long as that object exists.
+pub struct Memories<T>(HashMap<Owner, T>);
+
+impl<T> Default for Memories<T> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+impl<T: Default> Memories<T> {
+    pub fn of(&mut self, owner: &Meta) -> &mut T {
+        self.0.entry(Owner::new(owner)).or_default()
+    }
+
+    /// `None` if the owner is gone, as it is while its pods are being collected.
+    pub fn find(&mut self, owner: &Owner, kind: &Kind, view: &View) -> Option<&mut T> {
+        if !self.0.contains_key(owner) {
+            view.object(kind, &owner.key).filter(|found| found.meta.uid == owner.uid)?;
+            self.0.insert(owner.clone(), T::default());
+        }
+        self.0.get_mut(owner)
+    }
+
+    /// Forgets an owner if this change removes it.
+    pub fn observe_owner(&mut self, change: &Change) {
+        if let Change::Removed(owner) = change {
+            self.0.remove(&Owner::new(&owner.meta));
+        }
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&Owner, &mut T)> {
+        self.0.iter_mut()
+    }
+}
+
+/// A change to a pod, as one of its owners sees it. A side is missing if the pod was not, or is no
+/// longer, that owner's.
+pub struct Transition<'a> {
+    pub owner: Owner,
+    pub old: Option<Ref<'a, Pod>>,
+    pub new: Option<Ref<'a, Pod>>,
+}
+
+impl<'a> Transition<'a> {
+    /// One for each object of this kind that controlled the pod before or after: two, if it changed hands.
+    pub fn of(change: &'a Change, kind: &Kind) -> impl Iterator<Item = Self> + use<'a> {
+        let side = |object: Option<&'a Arc<Object>>| Some((Owner::of(&object?.meta, kind)?, object?.cast::<Pod>()?));
+        let both = match (side(change.before()), side(change.after())) {
+            (Some((was, old)), Some((owner, new))) if was == owner => {
+                [Some(Self { owner, old: Some(old), new: Some(new) }), None]
+            }
+            (old, new) => [
+                old.map(|(owner, old)| Self { owner, old: Some(old), new: None }),
+                new.map(|(owner, new)| Self { owner, old: None, new: Some(new) }),
+            ],
+        };
+        both.into_iter().flatten()
+    }
+
+    /// Whether anything changed that is counted. Being bound, starting and getting an address are not.
+    pub fn is_notable(&self) -> bool {
+        let standing = |pod: Ref<'a, Pod>| (pod.is_finished(), pod.is_ready(), pod.meta.is_terminating(), &pod.meta.labels);
+        self.old.map(standing) != self.new.map(standing)
+    }
+
+    /// The pod, if it has just finished by itself.
+    pub fn just_finished(&self) -> Option<Ref<'a, Pod>> {
+        let was_active = self.old.is_some_and(|old| old.is_active(old.meta));
+        self.new.filter(|new| was_active && new.is_finished() && !new.meta.is_terminating())
+    }
 }
 
 /// Ready, and not on its way out.

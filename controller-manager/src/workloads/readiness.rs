@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use kelpie_api::Name;
-use kelpie_api::pod::Pod;
 use kelpie_api::time::Time;
-use kelpie_client::{Change, Now, Ref};
+use kelpie_client::Now;
 
-use super::pods;
+use super::pods::{self, Transition};
 
 /// The ready pods of one workload, and since when each has been seen ready.
 #[derive(Debug, Default)]
@@ -23,24 +22,21 @@ pub struct Readiness {
 }
 
 impl Readiness {
-    /// Takes note of the new side of a change. Call [`Self::forget`] for a pod that has left the workload.
-    pub fn update(&mut self, pod: Ref<Pod>, change: &Change, now: Now) {
-        let uid = &pod.meta.uid;
-        if !pods::is_serving(pod) {
-            return self.forget(uid);
-        }
-        if !self.since.contains_key(uid) {
-            self.since.insert(uid.clone(), Some(now.uptime));
-            *self.arrivals.entry(now.uptime).or_default() += 1;
-            if matches!(change, Change::Added(_)) {
-                self.inherited.push((pods::ready_stamp(&pod), uid.clone()));
+    pub fn observe(&mut self, transition: &Transition, now: Now) {
+        match (transition.old, transition.new.filter(|new| pods::is_serving(*new))) {
+            (_, Some(new)) if self.since.contains_key(&new.meta.uid) => {}
+            (old, Some(new)) => {
+                self.since.insert(new.meta.uid.clone(), Some(now.uptime));
+                *self.arrivals.entry(now.uptime).or_default() += 1;
+                if old.is_none() {
+                    self.inherited.push((pods::ready_stamp(&new), new.meta.uid.clone()));
+                }
             }
-        }
-    }
-
-    pub fn forget(&mut self, uid: &Name) {
-        if let Some(Some(since)) = self.since.remove(uid) {
-            self.withdraw(since);
+            (old, None) => {
+                if let Some(since) = old.and_then(|old| self.since.remove(&old.meta.uid)).flatten() {
+                    self.withdraw(since);
+                }
+            }
         }
     }
 

@@ -3,7 +3,6 @@
 //! Pods are counted as they change, so a plan costs the same for ten pods as for ten thousand.
 
 mod census;
-mod failures;
 
 use std::cmp::Reverse;
 
@@ -14,9 +13,9 @@ use kelpie_client::{Change, Controller, Now, Outcome, Plan, Ref, Verb, View, Wak
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use self::census::{Census, Standing};
+use self::census::Census;
 use super::adoption::Adoption;
-use super::pods::{self, MAX_WRITES_PER_PLAN, Owner, Worth};
+use super::pods::{self, MAX_WRITES_PER_PLAN, Memories, Transition, Worth};
 use super::template::{self, Template};
 use super::{is_zero, seconds};
 
@@ -62,7 +61,7 @@ pub struct Status {
 #[derive(Default)]
 pub struct ReplicaSets {
     adoption: Adoption,
-    censuses: HashMap<Owner, Census>,
+    censuses: Memories<Census>,
     /// The sets whose last plan created or deleted pods.
     attempts: HashMap<Key, Attempt>,
 }
@@ -78,17 +77,19 @@ impl Controller for ReplicaSets {
     type Key = Key;
     const NAME: &'static str = "replicaset-controller";
 
-    fn observe(&mut self, change: &Change, _: &View, now: Now, wake: &mut Wake<Key>) {
+    fn observe(&mut self, change: &Change, view: &View, now: Now, wake: &mut Wake<Key>) {
         if change.is(&kinds::POD) {
             self.adoption.observe_dependent(change, &kinds::REPLICA_SET, wake);
-            self.observe_pod(change, now, wake);
+            for transition in Transition::of(change, &kinds::REPLICA_SET).filter(Census::is_changed_by) {
+                if let Some(census) = self.censuses.find(&transition.owner, &kinds::REPLICA_SET, view) {
+                    census.observe(&transition, now);
+                    wake.key(transition.owner.key);
+                }
+            }
         } else if let Some(set) = change.object().cast::<ReplicaSet>() {
             self.adoption.observe_owner(change, &set.spec.selector);
             wake.key(set.meta.key());
-            if change.after().is_none() {
-                // Its pods may outlive it. Nobody will ask about them again.
-                self.censuses.remove(&Owner::new(set.meta));
-            }
+            self.censuses.observe_owner(change);
         }
     }
 
@@ -99,7 +100,7 @@ impl Controller for ReplicaSets {
         if !claims.is_empty() {
             return claims.into_iter().collect();
         }
-        let census = self.censuses.entry(Owner::new(set.meta)).or_default();
+        let census = self.censuses.of(set.meta);
         census.readiness.vouch_for(set.status.available_replicas);
         let mut plan = Plan::default();
         if !set.meta.is_terminating() {
@@ -132,39 +133,6 @@ impl Controller for ReplicaSets {
         });
         if attempt.status_deferred {
             wake.key(key.clone());
-        }
-    }
-}
-
-impl ReplicaSets {
-    fn observe_pod(&mut self, change: &Change, now: Now, wake: &mut Wake<Key>) {
-        let member = |side| pods::controlled(side, &kinds::REPLICA_SET).filter(|(_, pod)| !pod.meta.is_terminating());
-        let (old, new) = (member(change.before()), member(change.after()));
-        let stayed =
-            old.as_ref().zip(new.as_ref()).filter(|(old, new)| old.0 == new.0).map(|(old, new)| (old.1, new.1));
-        if stayed.is_some_and(|(old, new)| Standing::of(old) == Standing::of(new)) {
-            return;
-        }
-        if let Some((owner, pod)) = old
-            && let Some(census) = self.censuses.get_mut(&owner)
-        {
-            census.remove(pod);
-            if stayed.is_none() {
-                census.readiness.forget(&pod.meta.uid);
-                if census.is_empty() {
-                    self.censuses.remove(&owner);
-                }
-            }
-            wake.key(owner.key);
-        }
-        if let Some((owner, pod)) = new {
-            wake.key(owner.key.clone());
-            let census = self.censuses.entry(owner).or_default();
-            census.add(pod);
-            census.readiness.update(pod, change, now);
-            if pod.is_finished() && stayed.is_some_and(|(old, _)| !old.is_finished()) {
-                census.failures.note(pod, now);
-            }
         }
     }
 }
@@ -213,7 +181,8 @@ fn status(set: Ref<ReplicaSet>, census: &Census, refusal: Option<Condition>, now
     next_available.into_iter().for_each(|delay| plan.wake_within(delay));
 
     let ready_replicas = census.readiness.ready();
-    let failing = census.failures.condition().filter(|_| ready_replicas < set.spec.replicas);
+    let failing = census.failures.explanation().filter(|_| ready_replicas < set.spec.replicas);
+    let failing = failing.map(|message| Condition::new(REPLICA_FAILURE, true, "PodsFailing", message));
     let mut conditions = set.status.conditions.clone();
     match refusal.or(failing) {
         // A refusal names the pod, whose name is new each time. Writing each would defeat the back-off.

@@ -30,6 +30,8 @@ impl Digest {
     fn of(mut template: Value) -> Self {
         // A ReplicaSet's template is its Deployment's with this label added.
         template.member_mut("metadata").member_mut("labels").object_mut().remove(LABEL_TEMPLATE_HASH);
+        // A ControllerRevision holds its template as a patch.
+        template.remove("$patch");
         // JSON objects are kept in key order, so the text is canonical.
         Self(0xcbf2_9ce4_8422_2325).feed(template.to_string().as_bytes())
     }
@@ -67,6 +69,11 @@ pub fn pod_of(owner: &Object) -> Value {
 /// The whole of `spec.template`.
 pub fn of(owner: &Object) -> Value {
     owner.to_value().member_mut("spec").member_mut("template").take()
+}
+
+/// Sets a label or an annotation of an object being made.
+pub fn mark(object: &mut Value, map: &str, key: &str, value: impl ToString) {
+    *object.member_mut("metadata").member_mut(map).member_mut(key) = value.to_string().into();
 }
 
 /// `OWNER-SUFFIX`, with the owner's name cut short if the whole would be too long for a name.

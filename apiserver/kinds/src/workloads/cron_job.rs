@@ -1,6 +1,7 @@
-//! CronJob, and the syntax of its schedule.
+//! CronJob.
 
 use jiff::Timestamp;
+use kelpie_api::cron::Schedule;
 use kelpie_api::json::Json;
 use kelpie_api::kinds;
 use serde_json::Value;
@@ -10,7 +11,7 @@ use crate::built_in::BuiltIn;
 use crate::check::Field;
 use crate::edit::Edit;
 use crate::table::{self, AGE, Cell, NAME, NONE, column};
-use crate::{format, pod, selector};
+use crate::{pod, selector};
 
 const TEMPLATE: &str = "spec.jobTemplate.spec.template";
 /// A Job's name is a label's value, 63 characters at most, and adds eleven to this one.
@@ -58,8 +59,8 @@ fn last_schedule(cron: &Value, now: Timestamp) -> String {
 
 fn check(spec: Field) {
     let schedule = spec.at("schedule").required();
-    if let Some(Err(fault)) = schedule.as_str().map(check_schedule) {
-        schedule.invalid(&fault);
+    if let Some(Err(fault)) = schedule.as_str().map(str::parse::<Schedule>) {
+        schedule.invalid(&fault.to_string());
     }
     spec.with("timeZone", |zone| {
         // Look-ups ignore case here, and not upstream.
@@ -74,66 +75,5 @@ fn check(spec: Field) {
     job.with("selector", |selector| selector.invalid("`selector` will be auto-generated"));
     if job["manualSelector"].is_true() {
         job.at("manualSelector").unsupported(&["nil", "false"]);
-    }
-}
-
-/// One of the five fields of a schedule.
-struct Unit {
-    name: &'static str,
-    least: i64,
-    most: i64,
-    /// Names for the values from `least` on.
-    words: &'static [&'static str],
-}
-
-const UNITS: [Unit; 5] = [
-    Unit { name: "minute", least: 0, most: 59, words: &[] },
-    Unit { name: "hour", least: 0, most: 23, words: &[] },
-    Unit { name: "day of the month", least: 1, most: 31, words: &[] },
-    Unit {
-        name: "month",
-        least: 1,
-        most: 12,
-        words: &["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"],
-    },
-    Unit { name: "day of the week", least: 0, most: 6, words: &["sun", "mon", "tue", "wed", "thu", "fri", "sat"] },
-];
-
-impl Unit {
-    fn value(&self, text: &str) -> Option<i64> {
-        let named = (self.least..).zip(self.words).find(|(_, word)| word.eq_ignore_ascii_case(text));
-        named
-            .map(|(value, _)| value)
-            .or_else(|| format::digits(text))
-            .filter(|value| (self.least..=self.most).contains(value))
-    }
-
-    /// `*`, `5` or `1-5`, with an optional `/step`.
-    fn accepts(&self, item: &str) -> bool {
-        let (range, step) = item.split_once('/').unwrap_or((item, "1"));
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let is_range = self.value(first).zip(self.value(last)).is_some_and(|(first, last)| first <= last);
-        (is_range || matches!(range, "*" | "?")) && format::digits(step).is_some_and(|step| step > 0)
-    }
-}
-
-fn check_schedule(schedule: &str) -> Result<(), String> {
-    const SHORTHANDS: [&str; 7] = ["@yearly", "@annually", "@monthly", "@weekly", "@daily", "@midnight", "@hourly"];
-    if schedule.contains("TZ") {
-        return Err("cannot use TZ or CRON_TZ in schedule, use timeZone field instead".into());
-    }
-    if SHORTHANDS.contains(&schedule) || schedule.strip_prefix("@every ").is_some_and(format::is_duration) {
-        return Ok(());
-    }
-    let count = schedule.split_whitespace().count();
-    if count != UNITS.len() {
-        return Err(format!("expected exactly 5 fields, found {count}; or a shorthand such as @daily or @every 5m"));
-    }
-    let mut fields = schedule.split_whitespace().zip(&UNITS);
-    match fields.find(|(field, unit)| !field.split(',').all(|item| item.is_empty() || unit.accepts(item))) {
-        Some((_, Unit { name, least, most, .. })) => {
-            Err(format!("the {name} must be '*', or values and ranges from {least} to {most}, with an optional /step"))
-        }
-        None => Ok(()),
     }
 }

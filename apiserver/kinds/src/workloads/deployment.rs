@@ -2,6 +2,7 @@
 
 use kelpie_api::json::Json;
 use kelpie_api::kinds;
+use kelpie_api::time::parse_duration;
 use serde_json::Value;
 
 use super::{CONTAINERS, IMAGES, READY, SELECTOR, check_share, is_zero_share};
@@ -133,7 +134,7 @@ fn check_canary(settings: Field) {
         }
         step.at("setWeight").between(0..=100);
         let duration = step.at("pause.duration").non_negative();
-        if duration.as_str().is_some_and(|text| format::digits(text).is_none() && !format::is_duration(text)) {
+        if duration.as_str().is_some_and(|text| format::digits(text).is_none() && parse_duration(text).is_none()) {
             duration.invalid("must be a number of seconds, or a duration such as 30s, 5m or 1h30m");
         }
     });

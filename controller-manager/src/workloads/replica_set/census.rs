@@ -6,24 +6,11 @@ use foldhash::HashMap;
 use kelpie_api::pod::Pod;
 use kelpie_api::time::Time;
 use kelpie_api::{Labels, Name};
-use kelpie_client::Ref;
+use kelpie_client::{Now, Ref};
 
-use super::failures::Failures;
+use crate::workloads::failures::Failures;
+use crate::workloads::pods::Transition;
 use crate::workloads::readiness::Readiness;
-
-/// All that a census knows of a pod. A change that leaves this alone wakes nobody.
-#[derive(PartialEq)]
-pub struct Standing<'a> {
-    finished: bool,
-    ready: bool,
-    labels: &'a Labels,
-}
-
-impl<'a> Standing<'a> {
-    pub fn of(pod: Ref<'a, Pod>) -> Self {
-        Self { finished: pod.is_finished(), ready: pod.is_ready(), labels: &pod.meta.labels }
-    }
-}
 
 #[derive(Default)]
 pub struct Census {
@@ -35,7 +22,19 @@ pub struct Census {
 }
 
 impl Census {
-    pub fn add(&mut self, pod: Ref<Pod>) {
+    /// Nothing that becomes of a terminating pod matters: it has been replaced already.
+    pub fn is_changed_by(transition: &Transition) -> bool {
+        transition.is_notable() && (counted(transition.old).is_some() || counted(transition.new).is_some())
+    }
+
+    pub fn observe(&mut self, transition: &Transition, now: Now) {
+        counted(transition.old).into_iter().for_each(|old| self.remove(old));
+        counted(transition.new).into_iter().for_each(|new| self.add(new));
+        self.readiness.observe(transition, now);
+        self.failures.observe(transition, now);
+    }
+
+    fn add(&mut self, pod: Ref<Pod>) {
         if pod.is_finished() {
             self.finished.insert((pod.meta.creation_timestamp, pod.meta.name.clone()));
         } else if let Some(count) = self.active.get_mut(&pod.meta.labels) {
@@ -45,7 +44,7 @@ impl Census {
         }
     }
 
-    pub fn remove(&mut self, pod: Ref<Pod>) {
+    fn remove(&mut self, pod: Ref<Pod>) {
         if pod.is_finished() {
             self.finished.remove(&(pod.meta.creation_timestamp, pod.meta.name.clone()));
             return;
@@ -54,10 +53,6 @@ impl Census {
             Some(count) if *count > 1 => *count -= 1,
             _ => drop(self.active.remove(&pod.meta.labels)),
         }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.active.is_empty() && self.finished.is_empty()
     }
 
     pub fn active(&self) -> i64 {
@@ -72,4 +67,8 @@ impl Census {
     pub fn finished_newest_first(&self) -> impl Iterator<Item = &Name> {
         self.finished.iter().rev().map(|(_, name)| name)
     }
+}
+
+fn counted(pod: Option<Ref<Pod>>) -> Option<Ref<Pod>> {
+    pod.filter(|pod| !pod.meta.is_terminating())
 }

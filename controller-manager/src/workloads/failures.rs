@@ -3,13 +3,11 @@
 
 use std::time::Duration;
 
-use kelpie_api::Condition;
 use kelpie_api::pod::Pod;
-use kelpie_client::{Backoff, Now, Plan, Ref};
+use kelpie_client::{Backoff, Now, Plan};
 
-use super::REPLICA_FAILURE;
-use crate::workloads::pods;
-use crate::workloads::template::Digest;
+use super::pods::{self, Transition};
+use super::template::Digest;
 
 /// A pod that lasts longer than this is replaced at once: such a loop is slow by itself.
 const QUICK_SECONDS: i64 = 30;
@@ -31,8 +29,8 @@ pub struct Failures {
 }
 
 impl Failures {
-    /// Takes note of a pod that has just finished.
-    pub fn note(&mut self, pod: Ref<Pod>, now: Now) {
+    pub fn observe(&mut self, transition: &Transition, now: Now) {
+        let Some(pod) = transition.just_finished() else { return };
         let quick = pod.meta.creation_timestamp.is_some_and(|born| now.time() <= born.plus_seconds(QUICK_SECONDS));
         if !quick || pods::was_disrupted(&pod) {
             return;
@@ -60,10 +58,10 @@ impl Failures {
         self.waiting
     }
 
-    pub fn condition(&self) -> Option<Condition> {
-        let message =
-            || format!("pods keep failing soon after they start, so replacements are delayed: {}", self.cause);
-        (self.rounds > 1).then(|| Condition::new(REPLICA_FAILURE, true, "PodsFailing", message()))
+    /// Why replacements are delayed, if they are.
+    pub fn explanation(&self) -> Option<String> {
+        let cause = &self.cause;
+        (self.rounds > 1).then(|| format!("pods keep failing soon after they start, so replacements are delayed: {cause}"))
     }
 }
 
