@@ -17,6 +17,7 @@ mod link;
 mod read;
 mod rest;
 mod server;
+mod streams;
 mod usage;
 mod view;
 mod write;
@@ -80,6 +81,7 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
         cache: Arc::new(cache::Cache::new()),
         access: access::Access::new(&config)?,
         admission: admission::Admission::new(&config),
+        agents: Arc::default(),
         limits: limits::Limits::new(),
         turns: write::Turns::new(),
         service_range: config.service_range,

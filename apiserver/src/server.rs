@@ -13,6 +13,7 @@ use crate::cache::{Cache, Snapshot};
 use crate::catalog::{Resource, no_such_resource};
 use crate::limits::Limits;
 use crate::link::Link;
+use crate::streams::Agents;
 use crate::write::Turns;
 
 pub struct Server {
@@ -20,6 +21,7 @@ pub struct Server {
     pub cache: Arc<Cache>,
     pub access: Access,
     pub admission: Admission,
+    pub agents: Arc<Agents>,
     pub limits: Limits,
     pub turns: Turns,
     pub service_range: Ipv4Net,

@@ -217,6 +217,14 @@ pub struct AgentArgs {
     #[arg(long, env = "KELPIE_ISOLATED")]
     isolated: bool,
 
+    /// Have the cluster's DNS refuse names outside the cluster, in place of asking this machine's name servers.
+    #[arg(long, env = "KELPIE_NO_DNS_FORWARDING")]
+    no_dns_forwarding: bool,
+
+    /// The addresses that Services get.
+    #[arg(long, env = "KELPIE_SERVICE_RANGE", value_name = "CIDR", default_value = SERVICE_RANGE)]
+    service_range: Ipv4Net,
+
     #[command(flatten)]
     tls: TlsArgs,
 }
@@ -230,6 +238,8 @@ pub async fn agent(args: AgentArgs) -> Result<()> {
         api_servers: args.apiserver,
         runtime: args.runtime,
         isolated: args.isolated,
+        service_range: args.service_range,
+        forward_dns: !args.no_dns_forwarding,
     };
     Ok(kelpie_node_agent::run(config, stop_signal()?).await?)
 }

@@ -55,6 +55,10 @@ pub struct Args {
     #[arg(long, env = "KELPIE_ISOLATED")]
     isolated: bool,
 
+    /// Have the cluster's DNS refuse names outside the cluster, in place of asking this machine's name servers.
+    #[arg(long, env = "KELPIE_NO_DNS_FORWARDING")]
+    no_dns_forwarding: bool,
+
     /// How long an agent may be silent before its node is not ready.
     #[arg(long, env = "KELPIE_NODE_GRACE", value_name = "DURATION", default_value = DEFAULT_NODE_GRACE, value_parser = parse_node_grace)]
     node_grace: Duration,
@@ -105,6 +109,12 @@ impl Cluster {
 
         let mut record = folder.record()?;
         let layout = decide(args, &folder, &record).await?;
+        if layout.nodes > 0
+            && layout.runtime != RuntimeKind::Simulated
+            && let Err(why) = kelpie_node_agent::check_networking().await
+        {
+            println!("Services and cluster DNS are off: {why}. Pods still run, and reach each other by address.");
+        }
         let services = layout.services(args)?;
         let retired_nodes = layout.nodes..record.nodes.unwrap_or_default();
         down::kill_nodes(&folder, &record, retired_nodes.clone()).await?;

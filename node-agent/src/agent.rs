@@ -5,6 +5,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use ipnet::Ipv4Net;
 use kelpie_api::{kinds, names};
 use kelpie_client::{Client, Feed, Recorder, Subscription, Writer};
 use kelpie_proto::Credentials;
@@ -15,7 +16,7 @@ use crate::node::{self, Capacity, Node};
 use crate::runtime::{Docker, Owner, RuntimeKind, SharedRuntime, Simulated};
 use crate::sources::Sources;
 use crate::workers::Workers;
-use crate::{Error, machine, volumes};
+use crate::{Error, machine, network, streams, volumes};
 
 /// The name under which the agent writes, in `managedFields` and in Events.
 const COMPONENT: &str = "kelpie-agent";
@@ -33,6 +34,10 @@ pub struct Config {
     pub runtime: RuntimeKind,
     /// Pods get no route beyond this machine, and no outside name server.
     pub isolated: bool,
+    /// The addresses of Services, as the API servers have it.
+    pub service_range: Ipv4Net,
+    /// Whether the cluster's DNS asks this machine's name servers about other names. Never if `isolated`.
+    pub forward_dns: bool,
 }
 
 impl Config {
@@ -72,7 +77,7 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
         let node = &config.node_name;
         return Err(Error::Config(format!("another agent seems to be running {node} ({error}); stop it first")));
     }
-    let node = Arc::new(Box::pin(connect(config)).await?);
+    let node = Arc::new(Box::pin(connect(config.clone())).await?);
     let stop = stop.child_token();
     let _stop_workers = stop.clone().drop_guard();
     let workers = Workers::new(node.clone(), stop.clone());
@@ -84,6 +89,8 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
             node::keep_registered(&node, acknowledged.subscribe()),
             node::report_usage(&node),
             workers.follow_runtime(),
+            streams::listen(&node, &config.api_servers, &config.credentials),
+            serve_network(&node, &config),
             async {
                 if is_real {
                     tokio::join!(workers.sweep_for_ever(), node::check_runtime(&node), volumes::reclaim(&node));
@@ -106,7 +113,19 @@ async fn connect(config: Config) -> Result<Node, Error> {
             (data_dir, config.address().await, capacity)
         }
     };
-    let owner = Owner { cluster: config.cluster_id, node: config.node_name, data_dir, isolated: config.isolated };
+    let can_serve = simulation.is_none()
+        && network::check_networking()
+            .await
+            .inspect_err(|why| tracing::warn!("Services and DNS are off: {why}"))
+            .is_ok();
+    let service_range = can_serve.then_some(config.service_range);
+    let owner = Owner {
+        cluster: config.cluster_id,
+        node: config.node_name,
+        data_dir,
+        isolated: config.isolated,
+        service_range,
+    };
     let runtime: SharedRuntime = match (&simulation, config.runtime) {
         (Some(simulation), _) => simulation.clone(),
         (None, RuntimeKind::Cri) => return Err(Error::Config("this build has no CRI runtime; use Docker".into())),
@@ -128,6 +147,19 @@ async fn connect(config: Config) -> Result<Node, Error> {
         simulation,
         client,
     })
+}
+
+async fn serve_network(node: &Node, config: &Config) {
+    let Some(service_range) = node.owner.service_range else { return };
+    let settings = network::Settings {
+        cluster: config.cluster_id.clone(),
+        node: config.node_name.clone(),
+        service_range,
+        routed: config.runtime == RuntimeKind::Cri,
+        isolated: config.isolated,
+        resolvers: if config.forward_dns && !config.isolated { network::host_resolvers() } else { Vec::new() },
+    };
+    match network::run(node.client.clone(), settings).await {}
 }
 
 /// One ordered watch carries the Node and its pods, so a pod is never seen marked unready before its node is.

@@ -2,11 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::runtime::{Docker, Owner, Runtime, RuntimeKind};
-use crate::{Error, volumes};
+use crate::runtime::{Docker, Owner, Runtime, RuntimeError, RuntimeKind};
+use crate::{Error, network, volumes};
 
 fn owner(cluster_id: &str, node_name: &str, data_dir: &Path) -> Owner {
-    Owner { cluster: cluster_id.into(), node: node_name.into(), data_dir: data_dir.into(), isolated: true }
+    Owner {
+        cluster: cluster_id.into(),
+        node: node_name.into(),
+        data_dir: data_dir.into(),
+        isolated: true,
+        service_range: None,
+    }
 }
 
 /// The runtime's name and version, if an agent could use it. The error names the cause and the remedy.
@@ -26,12 +32,15 @@ pub async fn kill_node(runtime: RuntimeKind, cluster_id: &str, node_name: &str, 
     }
 }
 
-/// Removes a cluster's containers, networks, mounts and pods' files from this machine. Persistent volumes
+/// Removes a cluster's containers, networks, rules, mounts and pods' files from this machine. Persistent volumes
 /// stay. Stop its agents first; `data_dirs` are theirs.
 pub async fn remove_cluster(runtime: RuntimeKind, cluster_id: &str, data_dirs: &[PathBuf]) -> Result<(), Error> {
     match runtime {
         RuntimeKind::Docker => Docker::connect(owner(cluster_id, "", Path::new(""))).await?.remove_cluster().await?,
         RuntimeKind::Cri | RuntimeKind::Simulated => {}
+    }
+    if runtime != RuntimeKind::Simulated {
+        network::remove(cluster_id).await.map_err(RuntimeError::from)?;
     }
     for pods in data_dirs.iter().map(|data_dir| volumes::pods_dir(data_dir)) {
         volumes::remove_tree(pods.clone()).await.map_err(Error::at(&pods))?;

@@ -19,6 +19,7 @@ mod pod;
 mod runtime;
 mod service;
 mod sources;
+mod streams;
 mod volumes;
 mod workers;
 

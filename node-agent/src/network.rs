@@ -15,9 +15,7 @@ mod tools;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::io;
-use std::net::Ipv4Addr;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
@@ -29,6 +27,7 @@ pub(crate) use self::bridge::{allow_hairpins, prepare_bridge, route_services};
 pub(crate) use self::dns::DOMAIN;
 use self::routes::Machines;
 use self::rules::Table;
+use crate::machine;
 
 const TAKEOVER_POLL: Duration = Duration::from_millis(250);
 /// Nothing tells us when a firewall reload wipes the rules, so we look this often.
@@ -46,19 +45,18 @@ pub(crate) struct Settings {
     /// Pods get no route out.
     pub isolated: bool,
     /// Where to send questions about names outside the cluster. Empty to refuse them.
-    pub resolvers: Vec<std::net::SocketAddr>,
+    pub resolvers: Vec<SocketAddr>,
 }
 
-/// Where pods find the cluster's DNS. API servers give this address to no Service.
+/// Where pods find the cluster's DNS. A Service that is given this address takes over.
 pub(crate) fn dns_address(service_range: Ipv4Net) -> Ipv4Addr {
     Ipv4Addr::from(u32::from(service_range.network()).saturating_add(10))
 }
 
 /// The name servers that this machine uses.
-pub(crate) fn host_resolvers() -> Vec<std::net::SocketAddr> {
-    let listed = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
-    let addresses =
-        listed.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse::<std::net::IpAddr>().ok());
+pub(crate) fn host_resolvers() -> Vec<SocketAddr> {
+    let listed = machine::read("/etc/resolv.conf");
+    let addresses = listed.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse::<IpAddr>().ok());
     addresses.map(|address| (address, 53).into()).collect()
 }
 
@@ -97,7 +95,12 @@ pub(crate) async fn remove(cluster: &str) -> io::Result<()> {
 
 /// Waits to become the machine's owner, and then keeps its network in step with the cluster.
 pub(crate) async fn run(client: Client, settings: Settings) -> Infallible {
-    let _ownership = become_owner(&settings.cluster).await;
+    let _ownership = loop {
+        match machine::try_lock(&format!("network/{}", settings.cluster)) {
+            Ok(held) => break held,
+            Err(_) => tokio::time::sleep(TAKEOVER_POLL).await,
+        }
+    };
     let watched = [kinds::SERVICE, kinds::ENDPOINT_SLICE, kinds::NODE].map(|kind| Subscription::to(&kind));
     let mut feed = Feed::new(client, watched);
     let views = watch::Sender::new(feed.next().await.view);
@@ -108,18 +111,6 @@ pub(crate) async fn run(client: Client, settings: Settings) -> Infallible {
         failures = if started.elapsed() > RETRY.most { 1 } else { failures.saturating_add(1) };
         tracing::warn!(%error, "the network rules are not as they should be; installing them afresh");
         tokio::time::sleep(RETRY.after(failures)).await;
-    }
-}
-
-/// A name in the abstract socket namespace is a lock that the kernel releases when its holder dies, and
-/// that has just the scope of the rules: one network namespace.
-async fn become_owner(cluster: &str) -> UnixDatagram {
-    let name = format!("kelpie-network-{}", interface(cluster, ""));
-    loop {
-        match SocketAddr::from_abstract_name(&name).and_then(|address| UnixDatagram::bind_addr(&address)) {
-            Ok(held) => return held,
-            Err(_) => tokio::time::sleep(TAKEOVER_POLL).await,
-        }
     }
 }
 

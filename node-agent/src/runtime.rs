@@ -8,6 +8,7 @@ mod labels;
 mod meter;
 mod simulated;
 mod specs;
+mod streams;
 
 use std::fmt;
 use std::net::IpAddr;
@@ -22,6 +23,7 @@ use kelpie_api::Name;
 pub(crate) use self::docker::Docker;
 pub(crate) use self::simulated::{Script, Simulated};
 pub(crate) use self::specs::*;
+pub(crate) use self::streams::{Inputs, Outputs, Streams};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RuntimeKind {
@@ -84,12 +86,14 @@ pub(crate) struct Owner {
     pub data_dir: PathBuf,
     /// Pods get no route beyond this machine.
     pub isolated: bool,
+    /// The addresses of Services; `None` where this machine cannot serve them.
+    pub service_range: Option<ipnet::Ipv4Net>,
 }
 
 impl Owner {
     /// The name of one of the cluster's bridges. An interface's name has 15 bytes, which leaves 5 for `suffix`.
     pub fn interface(&self, suffix: &str) -> String {
-        format!("kp{}{suffix}", &crate::image::sha256(self.cluster.as_bytes())[..8])
+        crate::network::interface(&self.cluster, suffix)
     }
 }
 
@@ -128,6 +132,11 @@ pub(crate) trait Runtime: Send + Sync {
     async fn log_tail(&self, id: &str, lines: usize) -> Result<Vec<u8>>;
     /// What running containers have used since the last call. A container's first figures come with the second.
     async fn usage(&self) -> Result<Vec<Usage>>;
+
+    /// `None` if there are no processes to talk to.
+    fn streams(&self) -> Option<&dyn Streams> {
+        None
+    }
 }
 
 pub(crate) type SharedRuntime = Arc<dyn Runtime>;

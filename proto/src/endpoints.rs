@@ -92,6 +92,11 @@ impl Endpoints {
         }
     }
 
+    /// The channel to one server of the set, whichever is current.
+    pub fn channel_to(&self, address: &str) -> Option<Channel> {
+        self.servers.iter().find(|(known, _)| known == address).map(|(_, channel)| channel.clone())
+    }
+
     pub fn addresses(&self) -> impl ExactSizeIterator<Item = &str> {
         self.servers.iter().map(|(address, _)| address.as_str())
     }

@@ -7,6 +7,7 @@ mod endpoints;
 pub mod identity;
 pub mod pki;
 mod serve;
+pub mod spdy;
 mod tls;
 
 pub use endpoints::{Endpoints, channel};
@@ -30,6 +31,11 @@ mod generated {
             tonic::include_proto!("kelpie.control.v1");
         }
     }
+    pub mod stream {
+        pub mod v1 {
+            tonic::include_proto!("kelpie.stream.v1");
+        }
+    }
     pub mod node {
         pub mod v1 {
             tonic::include_proto!("kelpie.node.v1");
@@ -40,3 +46,4 @@ mod generated {
 pub use generated::control::v1 as control;
 pub use generated::node::v1 as node;
 pub use generated::store::v1 as store;
+pub use generated::stream::v1 as stream;

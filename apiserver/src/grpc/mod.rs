@@ -1,7 +1,8 @@
-//! The gRPC services of `control.proto` and `node.proto`.
+//! The gRPC services of `control.proto`, `node.proto` and `stream.proto`.
 
 mod lead;
 mod node;
+mod stream;
 mod watch;
 mod write;
 
@@ -17,6 +18,7 @@ use kelpie_proto::control::{
 };
 use kelpie_proto::control::{WatchLivenessRequest, WatchRequest, WatchResponse, WriteRequest, WriteResponse};
 use kelpie_proto::node::node_link_server::{NodeLinkServer, SERVICE_NAME as NODE_LINK};
+use kelpie_proto::stream::streams_server::{SERVICE_NAME as STREAMS, StreamsServer};
 use tonic::body::Body;
 use tonic::{Code, Request, Response};
 use tower::ServiceExt;
@@ -29,7 +31,7 @@ use crate::server::{Server, Target};
 use crate::usage::POD_METRICS;
 use crate::view::{Form, View};
 
-/// Agents send only beats and usage reports.
+/// Agents send only beats, usage reports and small pieces of output.
 const MAX_NODE_MESSAGE_BYTES: usize = 2 << 20;
 
 #[derive(Clone)]
@@ -57,6 +59,8 @@ impl Front {
         let request = http::Request::from_parts(head, body);
         let Ok(response) = if request.uri().path()[1..].starts_with(NODE_LINK) {
             NodeLinkServer::new(self).max_decoding_message_size(MAX_NODE_MESSAGE_BYTES).oneshot(request).await
+        } else if request.uri().path()[1..].starts_with(STREAMS) {
+            StreamsServer::new(self).max_decoding_message_size(MAX_NODE_MESSAGE_BYTES).oneshot(request).await
         } else {
             ControlServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES).oneshot(request).await
         };

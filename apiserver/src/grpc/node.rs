@@ -52,7 +52,7 @@ impl NodeLink for Front {
     }
 }
 
-async fn speaks_for(server: &Server, user: &User, node: &str) -> Result<(), Status> {
+pub async fn speaks_for(server: &Server, user: &User, node: &str) -> Result<(), Status> {
     if !names::is_dns_subdomain(node) {
         return Err(Status::bad_request("the node's name is missing, or is not a DNS subdomain"));
     }

@@ -14,6 +14,7 @@ use super::route::Document;
 use super::{negotiate, reply};
 use crate::catalog::{Catalog, Resource, no_such_resource, version_rank};
 use crate::server::Server;
+use crate::streams;
 use crate::write::JSON;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
@@ -138,6 +139,10 @@ impl Version<'_> {
             let Kind { plural, kind, namespaced, .. } = &resource.kind;
             let entry = |name: &str, singular: &str, verbs: &[&str]| json!({"name": name, "singularName": singular, "namespaced": namespaced, "kind": kind, "verbs": verbs});
             entries.push(with_names(entry(plural, &resource.singular, resource.verbs()), resource));
+            for (name, kind, verbs) in streams::subresources_of(&resource.kind) {
+                entries.push(entry(&format!("{plural}/{name}"), "", verbs));
+                entries.last_mut().into_iter().for_each(|entry| entry["kind"] = json!(kind));
+            }
             for (name, subresource) in resource.subresources() {
                 let mut entry = entry(&format!("{plural}/{name}"), "", subresource.verbs());
                 if let Some(other) = subresource.kind() {
@@ -160,6 +165,9 @@ impl Version<'_> {
                 let kind = response_kind(subresource.kind().as_ref().unwrap_or(&resource.kind));
                 json!({"subresource": name, "responseKind": kind, "verbs": subresource.verbs()})
             });
+            let subresources = subresources.chain(streams::subresources_of(&resource.kind).iter().map(|(name, kind, verbs)| {
+                json!({"subresource": name, "responseKind": {"group": "", "version": "v1", "kind": kind}, "verbs": verbs})
+            }));
             let entry = json!({
                 "resource": resource.kind.plural, "responseKind": response_kind(&resource.kind),
                 "scope": if resource.kind.namespaced { "Namespaced" } else { "Cluster" },

@@ -5,7 +5,7 @@ mod discovery;
 mod health;
 mod negotiate;
 mod query;
-mod reply;
+pub mod reply;
 mod resource;
 mod route;
 mod watch;
@@ -17,7 +17,7 @@ use hyper::body::Incoming;
 use kelpie_api::Status;
 use tonic::body::Body;
 
-use self::query::Query;
+pub use self::query::Query;
 use self::resource::Call;
 use self::route::Route;
 use crate::access::Attributes;

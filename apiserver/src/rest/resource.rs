@@ -19,6 +19,7 @@ use crate::filter::Filter;
 use crate::limits::{Pool, Slot};
 use crate::read::{Freshness, Page, Paging, expired_page};
 use crate::server::{Server, Target};
+use crate::streams;
 use crate::view::{Form, View};
 use crate::write::{Action, Caller, DeleteOptions, JSON, Preconditions, Write};
 
@@ -79,6 +80,7 @@ impl Call {
         let limits = &self.server.limits;
         match self.verb {
             "watch" => &limits.watches,
+            verb if streams::serves(&self.target, verb) => &limits.watches,
             "list" => &limits.reads,
             _ if self.target.plural == kinds::LEASE.plural && self.target.group == kinds::LEASE.group => &limits.leases,
             "get" => &limits.reads,
@@ -93,6 +95,9 @@ impl Call {
         slot: Slot,
         warnings: &mut Vec<String>,
     ) -> Result<Response<Body>, Status> {
+        if streams::serves(&self.target, self.verb) {
+            return streams::serve(&self.server, &self.target, self.head, &self.query, slot).await;
+        }
         resource.endpoint(&self.target.subresource, self.verb)?;
         if resource.kind.namespaced && self.target.namespace.is_empty() && !matches!(self.verb, "list" | "watch") {
             return Err(if self.target.name.is_empty() { no_such_method() } else { no_such_resource() });

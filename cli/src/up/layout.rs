@@ -102,9 +102,11 @@ impl Layout {
                     ("--data-dir", &self.folder.node_dir(index)),
                     ("--apiserver", &starting_at(&self.apiservers, index)),
                     ("--runtime", &self.runtime.to_string()),
+                    ("--service-range", &SERVICE_RANGE),
                 ],
             )?;
             agent.arguments.extend(args.isolated.then(|| "--isolated".into()));
+            agent.arguments.extend(args.no_dns_forwarding.then(|| "--no-dns-forwarding".into()));
             services.push(agent);
         }
         Ok(services)

@@ -1,7 +1,6 @@
 //! What a pod bridge needs so that Service traffic can cross it.
 
 use std::io;
-use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 
@@ -27,7 +26,9 @@ pub(crate) fn allow_hairpins(name: &str) -> io::Result<()> {
 }
 
 /// Gives a pod that has no default route a way to Services, and to nothing else.
-pub(crate) async fn route_services(pid: i64, service_range: Ipv4Net, gateway: Ipv4Addr) -> io::Result<()> {
+pub(crate) async fn route_services(pid: i64, service_range: Ipv4Net, bridge: &str) -> io::Result<()> {
+    let addresses = tools::addresses(Some(bridge)).await?;
+    let gateway = addresses.first().ok_or_else(|| io::Error::other(format!("{bridge} has no address")))?.addr();
     let words = format!("--target {pid} --net ip route replace {service_range} via {gateway}");
     tools::run("nsenter", &words.split(' ').collect::<Vec<_>>()).await.map(drop)
 }

@@ -62,22 +62,7 @@ impl Machines {
 
 /// Safe to repeat: it compares with what the kernel has.
 pub async fn install(cluster: &str, machines: &Machines) -> io::Result<()> {
-    #[derive(Deserialize)]
-    struct Device {
-        #[serde(default)]
-        addr_info: Vec<Address>,
-    }
-    #[derive(Deserialize)]
-    struct Address {
-        local: Ipv4Addr,
-        prefixlen: u8,
-    }
-    let devices = tools::ip_query::<Device>("address show").await?;
-    let segments: Vec<Ipv4Net> = devices
-        .iter()
-        .flat_map(|device| &device.addr_info)
-        .filter_map(|own| Ipv4Net::new(own.local, own.prefixlen).ok())
-        .collect();
+    let segments = tools::addresses(None).await?;
     let is_near = |machine: &Ipv4Addr| segments.iter().any(|segment| segment.contains(machine));
     let (device, tag) = (interface(cluster, "vx"), tag(cluster));
 

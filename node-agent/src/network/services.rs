@@ -9,46 +9,25 @@ use kelpie_api::{Key, Kind, Labels, Name, Resource, Selector, kinds};
 use kelpie_client::{Object, Ref, View};
 use serde::Deserialize;
 
+pub use crate::service::{Service, ServicePort as Port};
+
 const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 
-#[derive(Deserialize)]
-pub struct Service {
-    pub spec: ServiceSpec,
-}
-
-impl Resource for Service {
-    const KIND: Kind = kinds::SERVICE;
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ServiceSpec {
-    #[serde(rename = "clusterIP")]
-    pub cluster_ip: Name,
-    pub external_name: Name,
-    pub ports: Vec<Port>,
-    session_affinity: Name,
-    internal_traffic_policy: Name,
-    external_traffic_policy: Name,
-}
-
-/// Of a Service or of a slice.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Port {
-    pub name: Name,
-    pub protocol: Protocol,
-    pub port: u16,
-    node_port: u16,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protocol {
-    #[default]
     Tcp,
     Udp,
     Sctp,
+}
+
+impl Protocol {
+    pub fn of(port: &Port) -> Self {
+        match port.protocol.as_str() {
+            "UDP" => Self::Udp,
+            "SCTP" => Self::Sctp,
+            _ => Self::Tcp,
+        }
+    }
 }
 
 impl fmt::Display for Protocol {
@@ -173,7 +152,7 @@ pub fn frontends(view: &View, key: &Key, local: &BTreeSet<Name>) -> Vec<(Fronten
                 .unwrap_or_else(|| backends(port, only_local, Endpoint::is_draining));
             let (sticky, masquerade) = (spec.session_affinity == "ClientIP", address.is_none() && !only_local);
             found.push((
-                Frontend { address, protocol: port.protocol, port: number },
+                Frontend { address, protocol: Protocol::of(port), port: number },
                 Backends { addresses, sticky, masquerade },
             ));
         }

@@ -2,9 +2,12 @@
 //! addresses alone: no name that a user chose ever reaches one.
 
 use std::io;
+use std::net::Ipv4Addr;
 use std::process::Stdio;
 use std::time::Duration;
 
+use ipnet::Ipv4Net;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
@@ -28,8 +31,25 @@ pub async fn batch(program: &str, lines: &str) -> io::Result<()> {
 }
 
 pub async fn ip_query<T: DeserializeOwned>(words: &str) -> io::Result<Vec<T>> {
-    let arguments: Vec<&str> = ["-json", "-4"].into_iter().chain(words.split(' ')).collect();
+    let arguments: Vec<&str> = ["-json", "-4"].into_iter().chain(words.split_whitespace()).collect();
     Ok(serde_json::from_slice(&run("ip", &arguments).await?)?)
+}
+
+/// Of one device, or of all.
+pub async fn addresses(device: Option<&str>) -> io::Result<Vec<Ipv4Net>> {
+    #[derive(Deserialize)]
+    struct Device {
+        #[serde(default)]
+        addr_info: Vec<Address>,
+    }
+    #[derive(Deserialize)]
+    struct Address {
+        local: Ipv4Addr,
+        prefixlen: u8,
+    }
+    let devices = ip_query::<Device>(&format!("address show {}", device.unwrap_or_default())).await?;
+    let all = devices.iter().flat_map(|device| &device.addr_info);
+    Ok(all.filter_map(|own| Ipv4Net::new(own.local, own.prefixlen).ok()).collect())
 }
 
 async fn run_with_input(program: &str, arguments: &[&str], input: &str) -> io::Result<Vec<u8>> {

@@ -3,6 +3,7 @@
 mod create;
 mod inspect;
 mod network;
+mod streams;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -142,6 +143,10 @@ fn ids(containers: Vec<ContainerSummary>) -> Vec<String> {
 
 #[tonic::async_trait]
 impl Runtime for Docker {
+    fn streams(&self) -> Option<&dyn Streams> {
+        Some(self)
+    }
+
     async fn version(&self) -> Result<String> {
         Ok(format!("docker://{}", self.engine.version().await?.version.unwrap_or_default()))
     }
@@ -188,7 +193,10 @@ impl Runtime for Docker {
             if spec.host_network { "host".into() } else { network::ensure(&self.engine, &self.owner).await? };
         let run = labels::sandbox_run(spec.attempt);
         let id = self.create(&spec.pod, &run, create::sandbox(&self.owner, spec, network)).await?;
-        let started = self.start_container(&id).await;
+        let mut started = self.start_container(&id).await;
+        if started.is_ok() && !spec.host_network {
+            started = network::open_to_services(self, &id).await;
+        }
         if started.is_err() {
             self.remove_container(&id).await?;
         }
@@ -272,13 +280,7 @@ impl Runtime for Docker {
                     text.extend(chunk.as_ref().iter().take(MAX_OUTPUT_BYTES - text.len()));
                 }
             }
-            // The output can end a moment before the engine has the exit code.
-            loop {
-                if let Some(code) = self.engine.inspect_exec(&exec).await?.exit_code {
-                    return Ok(Output { code, text: String::from_utf8_lossy(&text).into() });
-                }
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
+            Ok(Output { code: self.exit_code(&exec).await?, text: String::from_utf8_lossy(&text).into() })
         };
         tokio::time::timeout(timeout, run).await.unwrap_or_else(|_| Ok(Output::timed_out(timeout)))
     }

@@ -9,7 +9,7 @@ use hickory_proto::rr::{Name, RData, Record, RecordType};
 use kelpie_api::Key;
 use kelpie_client::View;
 
-use crate::network::services::{Endpoint, Port, Service, slices_of};
+use crate::network::services::{Endpoint, Port, Protocol, Service, slices_of};
 
 pub(crate) const DOMAIN: &str = "cluster.local";
 /// Short, because the answer for a headless Service changes whenever a pod does.
@@ -113,7 +113,7 @@ fn forward(view: &View, labels: &[&str]) -> Option<Vec<RData>> {
             .concat(),
         [host] => addresses(Some(host)),
         [name, protocol] => {
-            locations(&|port| name == format!("_{}", port.name) && protocol == format!("_{}", port.protocol))
+            locations(&|port| name == format!("_{}", port.name) && protocol == format!("_{}", Protocol::of(port)))
         }
         _ => vec![],
     };

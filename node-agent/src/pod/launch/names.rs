@@ -4,11 +4,11 @@ use std::fmt::Write;
 use std::net::IpAddr;
 
 use crate::machine;
+use crate::network::{self, DOMAIN as CLUSTER_DOMAIN};
 use crate::node::Node;
 use crate::pod::spec::{DnsConfig, PodSpec};
 use crate::runtime::PodId;
 
-pub const CLUSTER_DOMAIN: &str = "cluster.local";
 const MAX_HOSTNAME_BYTES: usize = 63;
 
 fn short_name(pod: &PodId, spec: &PodSpec) -> String {
@@ -41,12 +41,27 @@ pub fn hosts(pod: &PodId, spec: &PodSpec, ip: Option<IpAddr>) -> String {
     text
 }
 
-pub fn resolv_conf(node: &Node, _pod: &PodId, spec: &PodSpec) -> String {
+pub fn resolv_conf(node: &Node, pod: &PodId, spec: &PodSpec) -> String {
     let mut resolver = match spec.dns_policy.as_str() {
         "None" => Resolver::default(),
         _ if node.owner.isolated => Resolver::default(),
         _ => Resolver::of_machine(spec.host_network),
     };
+    let asks_cluster =
+        spec.dns_policy == "ClusterFirstWithHostNet" || (spec.dns_policy == "ClusterFirst" && !spec.host_network);
+    if let Some(range) = node.owner.service_range.filter(|_| asks_cluster) {
+        let own = [
+            format!("{}.svc.{CLUSTER_DOMAIN}", pod.namespace),
+            format!("svc.{CLUSTER_DOMAIN}"),
+            CLUSTER_DOMAIN.to_owned(),
+        ];
+        resolver = Resolver {
+            servers: vec![network::dns_address(range).to_string()],
+            searches: own.into_iter().chain(resolver.searches).collect(),
+            // So that `db-0.db.shop.svc` is tried with the search domains first.
+            options: vec!["ndots:5".to_owned()],
+        };
+    }
     if let Some(config) = &spec.dns_config {
         resolver.add(config);
     }

@@ -3,8 +3,11 @@
 use bollard::models::NetworkCreateRequest;
 use bollard::query_parameters::ListNetworksOptions;
 
-use super::{found, labelled};
-use crate::runtime::{Owner, Result, labels};
+use super::{Docker, found, labelled};
+use crate::network;
+use crate::runtime::{Owner, Result, Streams, labels};
+
+const BRIDGE: &str = "d";
 
 async fn list(engine: &bollard::Docker, owner: &Owner) -> Result<Vec<String>> {
     let options = ListNetworksOptions { filters: labelled(&[(labels::CLUSTER, &owner.cluster)]) };
@@ -20,12 +23,24 @@ pub async fn ensure(engine: &bollard::Docker, owner: &Owner) -> Result<String> {
     }
     let request = NetworkCreateRequest {
         name: format!("kelpie-{}", owner.cluster),
-        options: Some([("com.docker.network.bridge.name".to_owned(), owner.interface("d"))].into()),
+        options: Some([("com.docker.network.bridge.name".to_owned(), owner.interface(BRIDGE))].into()),
         internal: Some(owner.isolated),
         labels: Some([(labels::CLUSTER.to_owned(), owner.cluster.clone())].into()),
         ..Default::default()
     };
     Ok(engine.create_network(request).await?.id)
+}
+
+/// Does for a sandbox that has just started what Docker does not.
+pub async fn open_to_services(docker: &Docker, sandbox_id: &str) -> Result<()> {
+    let Some(service_range) = docker.owner.service_range else { return Ok(()) };
+    let bridge = docker.owner.interface(BRIDGE);
+    network::prepare_bridge(&bridge).await?;
+    network::allow_hairpins(&bridge)?;
+    if docker.owner.isolated {
+        network::route_services(docker.sandbox_pid(sandbox_id).await?, service_range, &bridge).await?;
+    }
+    Ok(())
 }
 
 pub async fn remove(engine: &bollard::Docker, owner: &Owner) -> Result<()> {
