@@ -51,9 +51,11 @@ impl Schedule {
         match &self.0 {
             Rule::EverySeconds(period) => Some(after.plus_seconds(period - (after.unix() - since.unix()) % period)),
             // A change of clocks can push one of yesterday's times into today.
-            Rule::Calendar(calendar) => std::iter::successors(date_of(after, zone).yesterday().ok(), |day| day.tomorrow().ok())
-                .take(MAX_DAYS_SEARCHED)
-                .find_map(|day| calendar.times_on(day, zone).filter(|time| *time > after).min()),
+            Rule::Calendar(calendar) => {
+                std::iter::successors(date_of(after, zone).yesterday().ok(), |day| day.tomorrow().ok())
+                    .take(MAX_DAYS_SEARCHED)
+                    .find_map(|day| calendar.times_on(day, zone).filter(|time| *time > after).min())
+            }
         }
     }
 }
@@ -100,7 +102,8 @@ struct Calendar {
 
 impl Calendar {
     fn has_day(&self, day: Date) -> bool {
-        let (by_date, by_weekday) = (self.days.has(day.day()), self.weekdays.has(day.weekday().to_sunday_zero_offset()));
+        let (by_date, by_weekday) =
+            (self.days.has(day.day()), self.weekdays.has(day.weekday().to_sunday_zero_offset()));
         // Cron's old oddity: if both are restricted, either will do.
         let matches = if self.days.any || self.weekdays.any { by_date && by_weekday } else { by_date || by_weekday };
         matches && self.months.has(day.month())
@@ -114,7 +117,10 @@ impl Calendar {
         let clock_times = hours.flat_map(move |hour| self.minutes.iter().map(move |minute| day.at(hour, minute, 0, 0)));
         clock_times.flat_map(move |clock_time| {
             let instant = zone.to_ambiguous_timestamp(clock_time);
-            [instant.compatible().ok(), instant.later().ok().filter(|_| is_hourly)].into_iter().flatten().map(Time::from)
+            [instant.compatible().ok(), instant.later().ok().filter(|_| is_hourly)]
+                .into_iter()
+                .flatten()
+                .map(Time::from)
         })
     }
 }
@@ -210,8 +216,18 @@ mod tests {
             // In Paris there is no 02:30 on 30 March, and there are two on 26 October.
             ("30 2 * * *", "Europe/Paris", "2025-03-29T12:00", &["2025-03-30T01:30", "2025-03-31T00:30"]),
             ("30 2 * * *", "Europe/Paris", "2025-10-25T12:00", &["2025-10-26T00:30", "2025-10-27T01:30"]),
-            ("30 * * * *", "Europe/Paris", "2025-03-30T00:00", &["2025-03-30T00:30", "2025-03-30T01:30", "2025-03-30T02:30"]),
-            ("30 * * * *", "Europe/Paris", "2025-10-26T00:00", &["2025-10-26T00:30", "2025-10-26T01:30", "2025-10-26T02:30"]),
+            (
+                "30 * * * *",
+                "Europe/Paris",
+                "2025-03-30T00:00",
+                &["2025-03-30T00:30", "2025-03-30T01:30", "2025-03-30T02:30"],
+            ),
+            (
+                "30 * * * *",
+                "Europe/Paris",
+                "2025-10-26T00:00",
+                &["2025-10-26T00:30", "2025-10-26T01:30", "2025-10-26T02:30"],
+            ),
             ("30 23 * * *", "America/Nuuk", "2024-03-31T01:10", &["2024-03-31T01:30", "2024-04-01T00:30"]),
         ];
         for (text, zone, start, want) in cases {

@@ -20,10 +20,27 @@ use kelpie_api::kinds;
 use kelpie_client::{Manager, Subscription};
 
 pub(crate) fn add(mut manager: Manager) -> Manager {
-    for kind in [kinds::REPLICA_SET, kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::DAEMON_SET, kinds::CONTROLLER_REVISION, kinds::JOB, kinds::CRON_JOB, kinds::HORIZONTAL_POD_AUTOSCALER] {
+    for kind in [
+        kinds::REPLICA_SET,
+        kinds::DEPLOYMENT,
+        kinds::STATEFUL_SET,
+        kinds::DAEMON_SET,
+        kinds::CONTROLLER_REVISION,
+        kinds::JOB,
+        kinds::CRON_JOB,
+        kinds::HORIZONTAL_POD_AUTOSCALER,
+    ] {
         manager = manager.watch(Subscription::to(&kind));
     }
-    manager.controller(replica_set::ReplicaSets::default).controller(deployment::Deployments::default).controller(stateful_set::StatefulSets::default).controller(daemon_set::DaemonSets::default).controller(job::Jobs::default).controller(|| job::Strays).controller(|| cron_job::CronJobs).controller(autoscaler::Autoscalers::default)
+    manager
+        .controller(replica_set::ReplicaSets::default)
+        .controller(deployment::Deployments::default)
+        .controller(stateful_set::StatefulSets::default)
+        .controller(daemon_set::DaemonSets::default)
+        .controller(job::Jobs::default)
+        .controller(|| job::Strays)
+        .controller(|| cron_job::CronJobs)
+        .controller(autoscaler::Autoscalers::default)
 }
 
 /// For `skip_serializing_if`: upstream leaves most counts of zero out of a status.

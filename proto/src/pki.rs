@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 
 use crate::{Credentials, TlsError};
@@ -23,7 +23,7 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate() -> Result<Self, TlsError> {
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         let mut params = params("kelpie-ca", &[], AUTHORITY_LIFETIME)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
@@ -44,7 +44,7 @@ impl Authority {
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         }
         let issuer = Issuer::from_ca_cert_pem(&self.certificate_pem, KeyPair::from_pem(&self.key_pem)?)?;
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         Ok(Credentials {
             ca_pem: self.certificate_pem.clone(),
             certificate_pem: params.signed_by(&key, &issuer)?.pem(),
@@ -55,7 +55,12 @@ impl Authority {
 
 /// A P-256 key in PKCS#8 form, for signing things other than certificates.
 pub fn generate_key_pem() -> Result<String, TlsError> {
-    Ok(KeyPair::generate()?.serialize_pem())
+    Ok(generate_key()?.serialize_pem())
+}
+
+/// rcgen's default is P-384, which makes a handshake several times slower.
+fn generate_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }
 
 fn params(common_name: &str, hosts: &[String], lifetime: Duration) -> Result<CertificateParams, rcgen::Error> {

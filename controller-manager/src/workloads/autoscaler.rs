@@ -74,7 +74,8 @@ impl Controller for Autoscalers {
             (None, Some(reading)) if reading.target == Target::of(autoscaler) => {
                 let is_contested = self.rivals.get(&reading.target).is_some_and(|rivals| rivals.len() > 1);
                 let record = self.records.entry(key.clone()).or_default();
-                let status = Status { observed_generation: Some(autoscaler.meta.generation), ..autoscaler.status.clone() };
+                let status =
+                    Status { observed_generation: Some(autoscaler.meta.generation), ..autoscaler.status.clone() };
                 let mut review = Review { autoscaler, view, now, record, status, plan: &mut plan };
                 review.run(&reading, is_contested);
                 review.status
@@ -92,7 +93,8 @@ impl Controller for Autoscalers {
     fn settled(&mut self, key: &Key, _: &[Write], outcomes: &[Outcome], wake: &mut Wake<Key>) {
         let Some(status) = self.pending.get_mut(key) else { return };
         if let [Outcome::Refused(refusal)] = outcomes {
-            let (message, now) = (format!("the target could not be scaled: {}", refusal.message), status.last_scale_time);
+            let (message, now) =
+                (format!("the target could not be scaled: {}", refusal.message), status.last_scale_time);
             status.conditions.set(Condition::new(ABLE, false, "FailedUpdateScale", message), now.unwrap_or_default());
             status.desired_replicas = status.current_replicas;
             status.last_scale_time = self.records.get_mut(key).and_then(Record::forget_last_scaling);
@@ -128,7 +130,9 @@ impl Review<'_> {
     fn run(&mut self, reading: &Reading, is_contested: bool) {
         let (kind, scale) = match &reading.scale {
             Ok((kind, scale)) => (kind, scale),
-            Err(why) => return self.fail(ABLE, "FailedGetScale", format!("the target's scale could not be read: {why}")),
+            Err(why) => {
+                return self.fail(ABLE, "FailedGetScale", format!("the target's scale could not be read: {why}"));
+            }
         };
         let (spec, current) = (&self.autoscaler.value.spec, scale.spec.replicas);
         self.record.begin(current, self.now);
@@ -154,7 +158,8 @@ impl Review<'_> {
     /// The number of replicas that usage calls for and the behavior allows, and why; `None` if usage is unknown.
     fn recommend(&mut self, scale: &Scale, reading: &Reading, is_contested: bool) -> Option<(i64, String)> {
         let (autoscaler, current) = (self.autoscaler, scale.spec.replicas);
-        let Some(selector) = scale.status.selector.parse::<Selector>().ok().filter(|selector| !selector.is_empty()) else {
+        let Some(selector) = scale.status.selector.parse::<Selector>().ok().filter(|selector| !selector.is_empty())
+        else {
             self.fail(ACTIVE, "InvalidSelector", "the target's scale gives no usable selector for its pods".to_owned());
             return None;
         };
@@ -186,7 +191,11 @@ impl Review<'_> {
             Write::patch(target, json!({"spec": {"replicas": replicas}}))
                 .subresource("scale")
                 .while_alive(autoscaler)
-                .on_success(Event::normal(autoscaler, "SuccessfulRescale", format!("New size: {replicas}; reason: {why}")))
+                .on_success(Event::normal(
+                    autoscaler,
+                    "SuccessfulRescale",
+                    format!("New size: {replicas}; reason: {why}"),
+                ))
                 .on_failure(Event::warning(autoscaler, "FailedRescale", failure)),
         );
         self.record.note_scaling(replicas - scale.spec.replicas, self.status.last_scale_time, self.now);

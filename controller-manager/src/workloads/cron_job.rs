@@ -141,14 +141,21 @@ fn status(cron: Ref<CronJob>, jobs: &[Ref<Job>], plan: &mut Plan) -> Status {
     Status {
         active: jobs.iter().filter(is_running).map(reference).collect(),
         last_schedule_time: jobs.iter().filter_map(scheduled_time).chain(old.last_schedule_time).max(),
-        last_successful_time: jobs.iter().filter_map(|job| job.status.completion_time).chain(old.last_successful_time).max(),
+        last_successful_time: jobs
+            .iter()
+            .filter_map(|job| job.status.completion_time)
+            .chain(old.last_successful_time)
+            .max(),
     }
 }
 
 fn trim(cron: Ref<CronJob>, jobs: &[Ref<Job>], plan: &mut Plan) {
-    for (succeeded, limit) in [(true, cron.spec.successful_jobs_history_limit), (false, cron.spec.failed_jobs_history_limit)] {
+    for (succeeded, limit) in
+        [(true, cron.spec.successful_jobs_history_limit), (false, cron.spec.failed_jobs_history_limit)]
+    {
         let ended_so = |job: &&Ref<Job>| job.end().is_some_and(|end| (end.kind == COMPLETE) == succeeded);
-        let mut ended: Vec<&Ref<Job>> = jobs.iter().rev().filter(ended_so).filter(|job| !job.meta.is_terminating()).collect();
+        let mut ended: Vec<&Ref<Job>> =
+            jobs.iter().rev().filter(ended_so).filter(|job| !job.meta.is_terminating()).collect();
         ended.sort_by_key(|job| Reverse(job.status.start_time));
         let excess = ended.into_iter().skip(limit.unwrap_or(usize::MAX)).take(MAX_WRITES_PER_PLAN);
         plan.writes.extend(excess.map(|job| delete(cron, *job)));
@@ -199,7 +206,8 @@ fn create(cron: Ref<CronJob>, key: &Key, due: Time, zone: &TimeZone) -> Write {
     let mut job = template::instantiate(template, cron.object);
     job["metadata"]["name"] = json!(key.name);
     let offset = zone.to_offset(due.timestamp());
-    let stamp = if offset.is_zero() { due.to_string() } else { due.timestamp().display_with_offset(offset).to_string() };
+    let stamp =
+        if offset.is_zero() { due.to_string() } else { due.timestamp().display_with_offset(offset).to_string() };
     template::mark(&mut job, "annotations", ANNOTATION_SCHEDULED, stamp);
     Write::create(&kinds::JOB, &key.namespace, job)
         // So that a CronJob that was just suspended starts nothing more.

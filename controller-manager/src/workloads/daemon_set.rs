@@ -93,7 +93,8 @@ impl Controller for DaemonSets {
         let sums = fleet.sums();
         if sums.updated == sums.desired && plan.writes.is_empty() {
             let is_used = |old: history::Revision| {
-                old.meta.uid == newest.meta.uid || old.meta.labels.get(LABEL_REVISION).is_some_and(|hash| fleet.runs(hash))
+                old.meta.uid == newest.meta.uid
+                    || old.meta.labels.get(LABEL_REVISION).is_some_and(|hash| fleet.runs(hash))
             };
             plan.writes.extend(history::trim(set.object, set.spec.revision_history_limit, view, is_used));
         }

@@ -61,7 +61,8 @@ impl Failures {
     /// Why replacements are delayed, if they are.
     pub fn explanation(&self) -> Option<String> {
         let cause = &self.cause;
-        (self.rounds > 1).then(|| format!("pods keep failing soon after they start, so replacements are delayed: {cause}"))
+        (self.rounds > 1)
+            .then(|| format!("pods keep failing soon after they start, so replacements are delayed: {cause}"))
     }
 }
 

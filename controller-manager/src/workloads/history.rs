@@ -78,8 +78,9 @@ impl History {
         if !claims.is_empty() {
             return Err(claims);
         }
-        let (same, others): (Vec<Revision>, Vec<Revision>) =
-            view.controlled_by(owner).partition(|old: &Revision| old.data.spec.template.digest == subject.template.digest);
+        let (same, others): (Vec<Revision>, Vec<Revision>) = view
+            .controlled_by(owner)
+            .partition(|old: &Revision| old.data.spec.template.digest == subject.template.digest);
         let number = others.iter().map(|other| other.revision).max().unwrap_or(0).saturating_add(1);
         let write = match same.into_iter().max_by_key(|same| same.revision) {
             Some(same) if same.revision >= number => return Ok(same),
@@ -109,9 +110,11 @@ fn create(subject: &Subject, number: i64, view: &View) -> Write {
         "revision": number,
     });
     template::mark(&mut revision, "labels", subject.hash_label, hash);
-    Write::create(&kinds::CONTROLLER_REVISION, &key.namespace, revision)
-        .while_alive(owner)
-        .on_failure(Event::warning(owner, "FailedCreate", "Error creating a ControllerRevision: "))
+    Write::create(&kinds::CONTROLLER_REVISION, &key.namespace, revision).while_alive(owner).on_failure(Event::warning(
+        owner,
+        "FailedCreate",
+        "Error creating a ControllerRevision: ",
+    ))
 }
 
 /// Deletes the oldest revisions that are not in use, beyond `limit`.

@@ -41,7 +41,8 @@ impl Controller for Jobs {
         if change.is(&kinds::POD) {
             self.adoption.observe_dependent(change, &kinds::JOB, wake);
             for transition in Transition::of(change, &kinds::JOB) {
-                let (job, ledger) = (view.get(&transition.owner.key), self.ledgers.find(&transition.owner, &kinds::JOB, view));
+                let (job, ledger) =
+                    (view.get(&transition.owner.key), self.ledgers.find(&transition.owner, &kinds::JOB, view));
                 if job.zip(ledger).is_some_and(|(job, ledger)| ledger.observe(job, &transition, now)) {
                     wake.key(transition.owner.key);
                 }
@@ -77,7 +78,8 @@ impl Controller for Jobs {
             }
         } else {
             // Pods are stopped only once the reason is on record; it might not be found again without them.
-            plan.writes.extend(tally.active.iter().take(MAX_WRITES_PER_PLAN).map(|pod| pods::delete(job.object, pod.object)));
+            plan.writes
+                .extend(tally.active.iter().take(MAX_WRITES_PER_PLAN).map(|pod| pods::delete(job.object, pod.object)));
         }
         plan.writes.extend(tally.counted.iter().take(MAX_WRITES_PER_PLAN).map(|pod| set_tracked(pod.object, false)));
 
@@ -94,7 +96,8 @@ impl Controller for Jobs {
 fn set_tracked(pod: &Object, tracked: bool) -> Write {
     let others = pod.meta.finalizers.iter().map(Name::as_str).filter(|held| *held != FINALIZER);
     let finalizers: Vec<&str> = others.chain(tracked.then_some(FINALIZER)).collect();
-    Write::patch(pod, json!({"metadata": {"finalizers": (!finalizers.is_empty()).then_some(finalizers)}})).if_unchanged(pod)
+    Write::patch(pod, json!({"metadata": {"finalizers": (!finalizers.is_empty()).then_some(finalizers)}}))
+        .if_unchanged(pod)
 }
 
 fn set(status: &mut Status, condition: Condition, now: Now) {
@@ -104,8 +107,11 @@ fn set(status: &mut Status, condition: Condition, now: Now) {
 fn follow_suspension(job: Ref<Job>, status: &mut Status, now: Now, plan: &mut Plan) {
     let is_change = job.spec.suspend != status.conditions.is_true(SUSPENDED);
     if is_change {
-        let (reason, event, message) =
-            if job.spec.suspend { ("JobSuspended", "Suspended", "Job suspended") } else { ("JobResumed", "Resumed", "Job resumed") };
+        let (reason, event, message) = if job.spec.suspend {
+            ("JobSuspended", "Suspended", "Job suspended")
+        } else {
+            ("JobResumed", "Resumed", "Job resumed")
+        };
         set(status, Condition::new(SUSPENDED, job.spec.suspend, reason, message), now);
         plan.events.push(Event::normal(job.object, event, message));
     }

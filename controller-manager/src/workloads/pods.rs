@@ -93,7 +93,8 @@ impl<'a> Transition<'a> {
 
     /// Whether anything changed that is counted. Being bound, starting and getting an address are not.
     pub fn is_notable(&self) -> bool {
-        let standing = |pod: Ref<'a, Pod>| (pod.is_finished(), pod.is_ready(), pod.meta.is_terminating(), &pod.meta.labels);
+        let standing =
+            |pod: Ref<'a, Pod>| (pod.is_finished(), pod.is_ready(), pod.meta.is_terminating(), &pod.meta.labels);
         self.old.map(standing) != self.new.map(standing)
     }
 

@@ -84,7 +84,8 @@ impl Controller for StatefulSets {
         let members = Members::new(set, [current, update], memory, delays_failed, view, now);
         if !set.meta.is_terminating() {
             members.step(&mut plan);
-            plan.writes.extend(history::trim(set.object, set.spec.revision_history_limit, view, |old| members.uses(old)));
+            plan.writes
+                .extend(history::trim(set.object, set.spec.revision_history_limit, view, |old| members.uses(old)));
         }
         let status = members.status(&mut plan);
         if status != set.status {

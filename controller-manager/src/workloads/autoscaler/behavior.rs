@@ -64,7 +64,10 @@ impl Record {
             let window = seconds(rules.and_then(|rules| rules.stabilization_window_seconds).unwrap_or(default));
             self.recommendations.iter().filter(move |(time, _)| now.uptime < *time + window).map(|(_, count)| *count)
         };
-        let (floor, ceiling) = (recent(up, 0).fold(proposed, i64::min), recent(down, DEFAULT_DOWN_WINDOW_SECONDS).fold(proposed, i64::max));
+        let (floor, ceiling) = (
+            recent(up, 0).fold(proposed, i64::min),
+            recent(down, DEFAULT_DOWN_WINDOW_SECONDS).fold(proposed, i64::max),
+        );
         let stable = current.clamp(floor, ceiling);
         // A steady recommendation needs only its latest time.
         if self.recommendations.back().is_some_and(|(_, last)| *last == proposed) {
@@ -92,7 +95,8 @@ impl Record {
     /// How far the policies let the count go now, upwards (1) or downwards (-1).
     fn reach(&self, rules: &Rules, current: i64, direction: i64, now: Now) -> i64 {
         let allowance = |policy: &Policy| {
-            let in_period = self.scalings.iter().filter(|(time, ..)| now.uptime < *time + seconds(policy.period_seconds));
+            let in_period =
+                self.scalings.iter().filter(|(time, ..)| now.uptime < *time + seconds(policy.period_seconds));
             let start = (current - in_period.map(|(_, change, _)| change).sum::<i64>()).max(0);
             let step = if policy.kind == "Percent" { (start * policy.value + 99) / 100 } else { policy.value };
             (start + direction * step - current) * direction

@@ -29,7 +29,13 @@ pub struct Fault {
 }
 
 /// The status of each metric, and the most replicas that any of them asks for.
-pub fn propose(metrics: &[Metric], pods: &[Ref<Pod>], usage: &Usage, current: i64, now: Now) -> (Vec<Value>, Result<Proposal, Fault>) {
+pub fn propose(
+    metrics: &[Metric],
+    pods: &[Ref<Pod>],
+    usage: &Usage,
+    current: i64,
+    now: Now,
+) -> (Vec<Value>, Result<Proposal, Fault>) {
     let (mut statuses, mut most, mut first_fault) = (Vec::new(), None::<Proposal>, None);
     for metric in metrics {
         match evaluate(metric, pods, usage, current, now) {
@@ -44,29 +50,44 @@ pub fn propose(metrics: &[Metric], pods: &[Ref<Pod>], usage: &Usage, current: i6
             }
         }
     }
-    let proposal = match (most, first_fault) {
-        // The metric that is missing might be the one that needs the pods.
-        (Some(most), fault) if fault.is_none() || most.replicas >= current => Ok(most),
-        (_, fault) => Err(fault.unwrap_or(Fault { reason: "FailedComputeMetricsReplicas", message: "there are no metrics".into() })),
-    };
+    let proposal =
+        match (most, first_fault) {
+            // The metric that is missing might be the one that needs the pods.
+            (Some(most), fault) if fault.is_none() || most.replicas >= current => Ok(most),
+            (_, fault) => Err(fault
+                .unwrap_or(Fault { reason: "FailedComputeMetricsReplicas", message: "there are no metrics".into() })),
+        };
     (statuses, proposal)
 }
 
-fn evaluate(metric: &Metric, pods: &[Ref<Pod>], usage: &Usage, current: i64, now: Now) -> Result<(Value, Proposal), Fault> {
+fn evaluate(
+    metric: &Metric,
+    pods: &[Ref<Pod>],
+    usage: &Usage,
+    current: i64,
+    now: Now,
+) -> Result<(Value, Proposal), Fault> {
     let (reason, field, source) = match metric.kind.as_str() {
         "Resource" => ("FailedGetResourceMetric", "resource", metric.resource.as_ref()),
-        "ContainerResource" => ("FailedGetContainerResourceMetric", "containerResource", metric.container_resource.as_ref()),
+        "ContainerResource" => {
+            ("FailedGetContainerResourceMetric", "containerResource", metric.container_resource.as_ref())
+        }
         "Pods" => ("FailedGetPodsMetric", "", None),
         "Object" => ("FailedGetObjectMetric", "", None),
         _ => ("FailedGetExternalMetric", "", None),
     };
-    let unsupported = || Fault { reason, message: "only the cpu and memory of pods and containers are measured".into() };
+    let unsupported =
+        || Fault { reason, message: "only the cpu and memory of pods and containers are measured".into() };
     let source = source.filter(|source| matches!(source.name.as_str(), "cpu" | "memory")).ok_or_else(unsupported)?;
     let sample = Sample::take(source, pods, usage, now)
         .map_err(|why| Fault { reason, message: format!("failed to get {} usage: {why}", source.name) })?;
 
     let average = (sample.used / sample.measured as f64) as i64;
-    let average = if source.name == "cpu" { Quantity::from_millis(average) } else { Quantity::from_nanos(i128::from(average) * 1_000_000_000) };
+    let average = if source.name == "cpu" {
+        Quantity::from_millis(average)
+    } else {
+        Quantity::from_nanos(i128::from(average) * 1_000_000_000)
+    };
     let mut status = json!({"name": source.name, "current": {"averageValue": average}});
     let mut name = format!("{} resource", source.name);
     if let Some(container) = &source.container {
@@ -74,7 +95,8 @@ fn evaluate(metric: &Metric, pods: &[Ref<Pod>], usage: &Usage, current: i64, now
         name = format!("{} container resource", source.name);
     }
     if let Some(percent) = source.target.average_utilization {
-        status["current"]["averageUtilization"] = json!((sample.used * percent as f64 / sample.measured_goal + 1e-9) as i32);
+        status["current"]["averageUtilization"] =
+            json!((sample.used * percent as f64 / sample.measured_goal + 1e-9) as i32);
         name.push_str(" utilization (percentage of request)");
     }
     Ok((json!({"type": metric.kind, field: status}), Proposal { replicas: sample.replicas(current), metric: name }))
@@ -99,8 +121,10 @@ impl Sample {
         let (usage, mut sample) = (usage.as_ref()?, Self::default());
         for pod in pods.iter().filter(|pod| pod.is_active(pod.meta)) {
             let goal = goal(source, *pod)?;
-            let is_young = pod.meta.creation_timestamp.is_some_and(|born| now.time() < born.plus_seconds(STARTUP_SECONDS));
-            let is_starting = pod.status.phase == Phase::Pending || (source.name == "cpu" && is_young && !pod.is_ready());
+            let is_young =
+                pod.meta.creation_timestamp.is_some_and(|born| now.time() < born.plus_seconds(STARTUP_SECONDS));
+            let is_starting =
+                pod.status.phase == Phase::Pending || (source.name == "cpu" && is_young && !pod.is_ready());
             match usage.get(&pod.meta.uid).and_then(|containers| used(source, containers)).filter(|_| !is_starting) {
                 Some(used) => {
                     sample.used += used;
@@ -134,7 +158,8 @@ impl Sample {
 }
 
 fn used(source: &ResourceMetric, containers: &[ContainerUsage]) -> Option<f64> {
-    let wanted = containers.iter().filter(|container| source.container.as_ref().is_none_or(|name| *name == container.name));
+    let wanted =
+        containers.iter().filter(|container| source.container.as_ref().is_none_or(|name| *name == container.name));
     let amount = |container: &ContainerUsage| match source.name == "cpu" {
         true => container.cpu_nanocores as f64 / 1e6,
         false => container.memory_bytes as f64,
@@ -147,15 +172,22 @@ fn goal(source: &ResourceMetric, pod: Ref<Pod>) -> Result<f64, String> {
     let ResourceMetric { name: resource, container: only, target } = source;
     let goal = match (target.average_utilization, target.average_value) {
         (Some(percent), _) => {
-            let whole = pod.spec.resources.as_ref().filter(|_| only.is_none()).and_then(|whole| whole.requests.get(resource));
-            let containers = pod.spec.long_lived_containers().filter(|one| only.as_ref().is_none_or(|name| *name == one.name));
+            let whole =
+                pod.spec.resources.as_ref().filter(|_| only.is_none()).and_then(|whole| whole.requests.get(resource));
+            let containers =
+                pod.spec.long_lived_containers().filter(|one| only.as_ref().is_none_or(|name| *name == one.name));
             let requests = containers.map(|one| {
-                let missing = || format!("missing request for {resource} in container {} of Pod {}", one.name, pod.meta.name);
+                let missing =
+                    || format!("missing request for {resource} in container {} of Pod {}", one.name, pod.meta.name);
                 one.resources.requests.get(resource).map(|amount| amount as f64).ok_or_else(missing)
             });
             whole.map_or_else(|| requests.sum(), |whole| Ok(whole as f64))? * percent as f64 / 100.0
         }
         (None, value) => value.map_or(0, |value| if resource == "cpu" { value.millis() } else { value.units() }) as f64,
     };
-    if goal > 0.0 { Ok(goal) } else { Err(format!("Pod {} requests no {resource} for the target to be a share of", pod.meta.name)) }
+    if goal > 0.0 {
+        Ok(goal)
+    } else {
+        Err(format!("Pod {} requests no {resource} for the target to be a share of", pod.meta.name))
+    }
 }

@@ -90,7 +90,8 @@ pub async fn run(client: Client, mut wanted: watch::Receiver<Wanted>, inbox: Inb
 async fn read(client: &Client, due: Vec<(Key, Target)>, inbox: &Inbox<Autoscalers>) {
     // Only the view knows which kinds are served, and under which plural.
     let (sender, kinds) = oneshot::channel();
-    let named: BTreeSet<(Name, Name)> = due.iter().map(|(_, target)| (target.group.clone(), target.kind.clone())).collect();
+    let named: BTreeSet<(Name, Name)> =
+        due.iter().map(|(_, target)| (target.group.clone(), target.kind.clone())).collect();
     (inbox.tell(move |_, view, _, _| {
         let served = named.iter().filter_map(|(group, kind)| view.kind(group, kind).cloned());
         let _ = sender.send(served.collect::<Vec<_>>());

@@ -101,7 +101,8 @@ impl Fleet {
             Some(pod) => drop(self.candidates.insert(node.clone(), pod.meta.name.clone())),
             None => drop(self.candidates.remove(&node)),
         }
-        let before = if site.sums == Sums::default() { self.shares.remove(&node) } else { self.shares.insert(node, site.sums) };
+        let before =
+            if site.sums == Sums::default() { self.shares.remove(&node) } else { self.shares.insert(node, site.sums) };
         self.sums.replace(before.unwrap_or_default(), site.sums);
     }
 

@@ -87,7 +87,14 @@ pub struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(set: Ref<'a, DaemonSet>, placement: &'a Placement, hash: &'a str, delays_failed: bool, view: &'a View, now: Now) -> Self {
+    pub fn new(
+        set: Ref<'a, DaemonSet>,
+        placement: &'a Placement,
+        hash: &'a str,
+        delays_failed: bool,
+        view: &'a View,
+        now: Now,
+    ) -> Self {
         Self { set, hash, view, now, placement: placement.pod(), delays_failed, prototype: OnceCell::new() }
     }
 
@@ -116,9 +123,12 @@ impl<'a> Survey<'a> {
         let wait = |pod: &Ref<Pod>| readiness.wait(&pod.meta.uid, seconds(self.set.spec.min_ready_seconds), self.now);
         let is_available = |pod: Ref<Pod>| wait(&pod) == Some(Duration::ZERO);
         site.warming = live.iter().filter_map(wait).filter(|wait| !wait.is_zero()).min();
-        live.sort_by_key(|pod| (Reverse((is_available(*pod), pod.is_ready())), pod.meta.creation_timestamp, &pod.meta.name));
+        live.sort_by_key(|pod| {
+            (Reverse((is_available(*pod), pod.is_ready())), pod.meta.creation_timestamp, &pod.meta.name)
+        });
         let kept = self.choose(&live, &is_available, &mut site);
-        site.unwanted.extend(live.iter().filter(|pod| !kept.iter().flatten().any(|kept| kept.meta.uid == pod.meta.uid)));
+        site.unwanted
+            .extend(live.iter().filter(|pod| !kept.iter().flatten().any(|kept| kept.meta.uid == pod.meta.uid)));
         if let Some(&best) = live.first() {
             site.sums.scheduled = 1;
             site.sums.ready = i64::from(best.is_ready());
@@ -129,7 +139,12 @@ impl<'a> Survey<'a> {
     }
 
     /// Which of a node's pods, the best first, to keep; and where that leaves the node in an update.
-    fn choose(&self, live: &[Ref<'a, Pod>], is_available: &dyn Fn(Ref<Pod>) -> bool, site: &mut Site<'a>) -> [Option<Ref<'a, Pod>>; 2] {
+    fn choose(
+        &self,
+        live: &[Ref<'a, Pod>],
+        is_available: &dyn Fn(Ref<Pod>) -> bool,
+        site: &mut Site<'a>,
+    ) -> [Option<Ref<'a, Pod>>; 2] {
         let best = live.first().copied();
         let old = live.iter().copied().find(|pod| !self.is_updated(*pod));
         let new = live.iter().copied().find(|pod| self.is_updated(*pod));
@@ -215,7 +230,10 @@ impl<'a> Survey<'a> {
         for (key, effect) in self.added_tolerations() {
             let added = json!({"key": key, "operator": "Exists", "effect": effect});
             // The template's own may have a time limit, which would have the daemon evicted.
-            match tolerations.iter_mut().find(|own| ["key", "operator", "effect"].iter().all(|field| own[field] == added[field])) {
+            match tolerations
+                .iter_mut()
+                .find(|own| ["key", "operator", "effect"].iter().all(|field| own[field] == added[field]))
+            {
                 Some(own) => *own = added,
                 None => tolerations.push(added),
             }

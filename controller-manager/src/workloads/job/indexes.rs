@@ -33,7 +33,8 @@ impl Indexes {
 
     fn insert_run(&mut self, first: i64, last: i64) {
         let touching = self.0.partition_point(|run| run.1 + 1 < first)..self.0.partition_point(|run| run.0 <= last + 1);
-        let merged = self.0[touching.clone()].iter().fold((first, last), |all, run| (all.0.min(run.0), all.1.max(run.1)));
+        let merged =
+            self.0[touching.clone()].iter().fold((first, last), |all, run| (all.0.min(run.0), all.1.max(run.1)));
         self.0.splice(touching, [merged]);
     }
 

@@ -36,7 +36,8 @@ impl Ledger {
         let mut ended = self.open.get(&pod.meta.name).copied().flatten();
         if has_ended(pod) && !transition.old.is_some_and(has_ended) {
             // A node's clock is trusted only for what happened before this controller was there to see it.
-            let time = finish_stamp(pod).filter(|_| transition.old.is_none()).map_or(now.time(), |time| time.min(now.time()));
+            let time =
+                finish_stamp(pod).filter(|_| transition.old.is_none()).map_or(now.time(), |time| time.min(now.time()));
             ended = Some(time);
             // Without the finalizer, it is a pod that the controller itself deleted.
             if pod.meta.has_finalizer(FINALIZER) || !pod.meta.is_terminating() {

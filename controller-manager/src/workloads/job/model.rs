@@ -154,7 +154,9 @@ struct OnExitCodes {
 impl FailureRule {
     fn explain(&self, pod: Ref<Pod>) -> Option<String> {
         let Some(wanted) = &self.on_exit_codes else {
-            let has = |pattern: &&Condition| pod.status.conditions.get(&pattern.kind).is_some_and(|has| has.status == pattern.status);
+            let has = |pattern: &&Condition| {
+                pod.status.conditions.get(&pattern.kind).is_some_and(|has| has.status == pattern.status)
+            };
             let matched = self.on_pod_conditions.iter().find(has)?;
             return Some(format!("Pod {} has condition {}", pod.meta.key(), matched.kind));
         };

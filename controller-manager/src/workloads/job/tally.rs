@@ -37,7 +37,8 @@ impl<'a> Tally<'a> {
         let pods: Vec<Ref<Pod>> = pods.collect();
         let tracked = || pods.iter().copied().filter(|pod| pod.meta.has_finalizer(FINALIZER));
         let ended: Vec<Ref<Pod>> = tracked().filter(|pod| pod.is_finished() || job.spec.has_failed(*pod)).collect();
-        let (terminating, active) = pods.iter().filter(|pod| !pod.is_finished()).partition(|pod| pod.meta.is_terminating());
+        let (terminating, active) =
+            pods.iter().filter(|pod| !pod.is_finished()).partition(|pod| pod.meta.is_terminating());
         let mut tally = Self {
             status: job.status.clone(),
             active,
@@ -53,7 +54,10 @@ impl<'a> Tally<'a> {
         status.ready = active.iter().filter(|pod| pod.is_ready()).count() as i64;
 
         let held: BTreeSet<&Name> = tracked().map(|pod| &pod.meta.uid).collect();
-        for (uids, count) in [(&mut status.uncounted.succeeded, &mut status.succeeded), (&mut status.uncounted.failed, &mut status.failed)] {
+        for (uids, count) in [
+            (&mut status.uncounted.succeeded, &mut status.succeeded),
+            (&mut status.uncounted.failed, &mut status.failed),
+        ] {
             *count += uids.extract_if(.., |uid| !held.contains(uid)).count() as i64;
         }
         if job.spec.is_indexed() {
@@ -95,7 +99,9 @@ impl<'a> Tally<'a> {
     }
 
     fn find_retries(&mut self, job: Ref<Job>, pods: &[Ref<'a, Pod>]) {
-        let attempt = |pod: &Ref<Pod>| model::earlier(pod.meta, INDEX_FAILURES) + model::earlier(pod.meta, INDEX_IGNORED_FAILURES);
+        let attempt = |pod: &Ref<Pod>| {
+            model::earlier(pod.meta, INDEX_FAILURES) + model::earlier(pod.meta, INDEX_IGNORED_FAILURES)
+        };
         let mut tries: Vec<Ref<Pod>> = pods.iter().copied().filter(|pod| pod.meta.has_finalizer(FINALIZER)).collect();
         tries.sort_by_key(|pod| (attempt(pod), !job.spec.has_failed(*pod)));
         self.retries = tries.into_iter().filter_map(|pod| Some((job.spec.index_of(pod.meta)?, pod))).collect();

@@ -63,8 +63,10 @@ impl<'a> Workforce<'a> {
         pods.sort_by_cached_key(|pod| (pod.meta.has_finalizer(FINALIZER), Worth::of(*pod)));
         let mut seen = BTreeSet::new();
         let mut is_needed = |index| tally::end_of_settled(&self.tally.status, index).is_none() && seen.insert(index);
-        let (mut kept, mut surplus): (Vec<_>, Vec<_>) =
-            pods.into_iter().rev().partition(|pod| !spec.is_indexed() || spec.index_of(pod.meta).is_some_and(&mut is_needed));
+        let (mut kept, mut surplus): (Vec<_>, Vec<_>) = pods
+            .into_iter()
+            .rev()
+            .partition(|pod| !spec.is_indexed() || spec.index_of(pod.meta).is_some_and(&mut is_needed));
         surplus.extend(kept.drain(kept.len().min(wanted as usize)..));
         (kept, surplus)
     }
@@ -126,7 +128,8 @@ fn give_index(pod: &mut Value, job: &str, index: i64) {
 
     let spec = pod.member_mut("spec");
     *spec.member_mut("hostname") = json!(format!("{job}-{index}"));
-    let source = json!({"fieldRef": {"apiVersion": "v1", "fieldPath": format!("metadata.labels['{COMPLETION_INDEX}']")}});
+    let source =
+        json!({"fieldRef": {"apiVersion": "v1", "fieldPath": format!("metadata.labels['{COMPLETION_INDEX}']")}});
     for list in ["initContainers", "containers"] {
         for container in spec.items_mut(list) {
             let mut variables = container["env"].items().to_vec();

@@ -33,12 +33,11 @@ impl Claims<'_> {
 
     /// Gives a pod's spec a volume for each claim, in place of any of the same name.
     pub fn mount(&self, ordinal: i64, spec: &mut Value) {
-        let volume = |(template, key): (&ClaimTemplate, Key)| {
-            json!({"name": template.metadata.name, "persistentVolumeClaim": {"claimName": key.name}})
-        };
+        let volume = |(template, key): (&ClaimTemplate, Key)| json!({"name": template.metadata.name, "persistentVolumeClaim": {"claimName": key.name}});
         let claimed: Vec<Value> = self.of(ordinal).map(volume).collect();
         if !claimed.is_empty() {
-            let own = spec["volumes"].items().iter().filter(|own| claimed.iter().all(|claim| claim["name"] != own["name"]));
+            let own =
+                spec["volumes"].items().iter().filter(|own| claimed.iter().all(|claim| claim["name"] != own["name"]));
             *spec.member_mut("volumes") = claimed.iter().chain(own).cloned().collect();
         }
     }
@@ -86,7 +85,9 @@ impl Claims<'_> {
     pub fn reassign(&self, pods: &BTreeMap<i64, Ref<Pod>>) -> Vec<Write> {
         let (wanted, mut claims) = (self.set.spec.ordinals(), BTreeMap::new());
         // Claims that a scale-down left behind follow a change of policy too.
-        for claim in self.view.dependents(&self.set.meta.uid).filter(|claim| claim.kind.is(&kinds::PERSISTENT_VOLUME_CLAIM)) {
+        for claim in
+            self.view.dependents(&self.set.meta.uid).filter(|claim| claim.kind.is(&kinds::PERSISTENT_VOLUME_CLAIM))
+        {
             let ordinal = model::split_ordinal(&claim.meta.name).map(|(_, ordinal)| ordinal);
             if ordinal.is_some_and(|ordinal| self.of(ordinal).any(|(_, key)| key == claim.meta.key())) {
                 claims.insert(&claim.meta.name, (claim, None));
@@ -121,6 +122,7 @@ impl Claims<'_> {
     }
 
     fn is_member(&self, owner: &OwnerReference) -> bool {
-        owner.is_kind(&kinds::POD) && model::split_ordinal(&owner.name).is_some_and(|(set, _)| set == self.set.meta.name)
+        owner.is_kind(&kinds::POD)
+            && model::split_ordinal(&owner.name).is_some_and(|(set, _)| set == self.set.meta.name)
     }
 }

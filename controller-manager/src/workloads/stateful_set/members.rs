@@ -84,7 +84,11 @@ impl<'a> Members<'a> {
         if pod.is_finished() {
             if !self.delays_failed || pods::was_disrupted(&pod) {
                 let message = format!("StatefulSet {} is recreating failed Pod {}", self.set.meta.key(), pod.meta.name);
-                plan.write(self.delete(pod).on_success(Event::warning(self.set.object, "RecreatingFailedPod", message)));
+                plan.write(self.delete(pod).on_success(Event::warning(
+                    self.set.object,
+                    "RecreatingFailedPod",
+                    message,
+                )));
             }
         } else if self.is_stuck(ordinal, pod) {
             plan.write(self.delete(pod).if_unchanged(pod.object));
@@ -127,7 +131,9 @@ impl<'a> Members<'a> {
     /// Deletes the highest outdated pod, once those above it are available.
     fn roll(&self, plan: &mut Plan) {
         let Some(partition) = self.set.spec.partition() else { return };
-        let is_done = |ordinal: &i64| self.pods.get(ordinal).is_some_and(|pod| runs(*pod, self.update) && self.is_available(*pod));
+        let is_done = |ordinal: &i64| {
+            self.pods.get(ordinal).is_some_and(|pod| runs(*pod, self.update) && self.is_available(*pod))
+        };
         let next = (partition..self.set.spec.ordinals().end).rev().find(|ordinal| !is_done(ordinal));
         let next = next.and_then(|ordinal| self.pods.get(&ordinal));
         let outdated = next.filter(|pod| !runs(**pod, self.update) && !pod.meta.is_terminating());
@@ -142,7 +148,9 @@ impl<'a> Members<'a> {
             plan.events.push(failure("a pod of that name exists, and is not this set's"));
         } else if self.claims.provide(ordinal, plan) {
             let success = Event::normal(set.object, "SuccessfulCreate", format!("{what} successful"));
-            plan.write(pods::create(set.object, self.new_pod(&name, ordinal)).on_success(success).on_failure(failure("")));
+            plan.write(
+                pods::create(set.object, self.new_pod(&name, ordinal)).on_success(success).on_failure(failure("")),
+            );
         }
     }
 
@@ -182,7 +190,9 @@ impl<'a> Members<'a> {
         let (set, readiness) = (self.set, &self.memory.readiness);
         let (available_replicas, next_available) = readiness.available(seconds(set.spec.min_ready_seconds), self.now);
         next_available.into_iter().for_each(|delay| plan.wake_within(delay));
-        let count = |revision| self.pods.values().filter(|pod| !pod.meta.is_terminating() && runs(**pod, revision)).count() as i64;
+        let count = |revision| {
+            self.pods.values().filter(|pod| !pod.meta.is_terminating() && runs(**pod, revision)).count() as i64
+        };
         let (replicas, updated_replicas) = (self.pods.len() as i64, count(self.update));
         let is_rolled_out =
             set.spec.partition().is_some() && [replicas, updated_replicas, readiness.ready()] == [set.spec.replicas; 3];
