@@ -179,7 +179,8 @@ impl Decoder {
                 self.fields(of, wire.bytes()?, &mut members, path)?;
                 self.levels_left += 1;
                 *slot = match of.union {
-                    true => of.fields().iter().rev().find_map(|field| members.remove(field.name)).unwrap_or_default(),
+                    true if members.is_empty() && of.fields().len() == 1 => Value::Array(Vec::new()),
+true => of.fields().iter().rev().find_map(|field| members.remove(field.name)).unwrap_or_default(),
                     false => Value::Object(members),
                 };
             }

@@ -93,7 +93,7 @@ impl Evaluator {
                 let is_unordered =
                     [ours, theirs].iter().any(|list| self.unordered.contains_key(&Arc::as_ptr(list).addr()));
                 for (item, other) in ours.iter().zip(theirs.iter()) {
-                    if !self.equal(item, other)? && !(is_unordered && self.contains(theirs, item)?) {
+                    if !(self.equal(item, other)? || (is_unordered && self.contains(theirs, item)?)) {
                         return Ok(false);
                     }
                 }

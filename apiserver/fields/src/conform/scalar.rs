@@ -74,30 +74,9 @@ pub fn time_value(ty: &Type, time: Timestamp) -> Value {
 
 /// A duration as Go writes them, such as `1h30m` or `-1.5s`, in nanoseconds.
 pub fn parse_duration(text: &str) -> Option<i64> {
-    let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
-    if rest == "0" {
-        return Some(0);
-    }
-    let is_numeral = |character: char| character.is_ascii_digit() || character == '.';
-    let mut nanos = 0.0;
-    loop {
-        let (amount, after) = rest.split_at(rest.find(|character| !is_numeral(character))?);
-        let (unit, after) = after.split_at(after.find(is_numeral).unwrap_or(after.len()));
-        let scale = match unit {
-            "ns" => 1.0,
-            "us" | "µs" | "μs" => 1e3,
-            "ms" => 1e6,
-            "s" => 1e9,
-            "m" => 60e9,
-            "h" => 3600e9,
-            _ => return None,
-        };
-        nanos += (amount.parse::<f64>().ok()? * scale).round();
-        rest = after;
-        if rest.is_empty() {
-            return (nanos < i64::MAX as f64).then_some(if text.starts_with('-') { -nanos } else { nanos } as i64);
-        }
-    }
+    let length = kelpie_api::time::parse_duration(text.strip_prefix(['+', '-']).unwrap_or(text))?;
+    let nanos = i64::try_from(length.as_nanos()).ok()?;
+    Some(if text.starts_with('-') { -nanos } else { nanos })
 }
 
 pub fn duration_value(nanos: i64) -> Value {

@@ -50,7 +50,7 @@ pub fn merge(shape: Shape<'_>, live: &mut Value, config: &Value) {
         }
     } else if let (Some(config), Value::Array(items)) = (shape.items(config), &mut *live) {
         *items = merge_items(shape, std::mem::take(items), config);
-    } else if !config.is_null() || shape.parts(live).is_none() {
+    } else if !config.is_null() || shape.parts(live).is_none_or(|parts| parts == 0) {
         // Null for a container asks for none of its parts, which is not to say that others may have none.
         *live = config.clone();
     }
