@@ -180,7 +180,7 @@ impl Decoder {
                 self.levels_left += 1;
                 *slot = match of.union {
                     true if members.is_empty() && of.fields().len() == 1 => Value::Array(Vec::new()),
-true => of.fields().iter().rev().find_map(|field| members.remove(field.name)).unwrap_or_default(),
+                    true => of.fields().iter().rev().find_map(|field| members.remove(field.name)).unwrap_or_default(),
                     false => Value::Object(members),
                 };
             }

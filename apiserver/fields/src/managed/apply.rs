@@ -45,9 +45,9 @@ impl Schema {
         let given_up = std::mem::replace(&mut own.fields, claims);
 
         let mut object = before.clone();
-        
+
         merge::prune(self.shape(), &mut object, &given_up.into_value(), &all_owned(&entries, &own));
-merge::merge(self.shape(), &mut object, &config);
+        merge::merge(self.shape(), &mut object, &config);
 
         let changes = self.changes(&before, &object, writer);
         if !force {

@@ -63,7 +63,7 @@ impl Changes {
         // A container that was there and still is has not itself changed, whatever its parts did.
         let is_atom = |value: &Value| !value.is_null() && shape.parts(value).is_none();
         let both_empty = [before, after].iter().all(|value| shape.parts(value).unwrap_or(0) == 0);
-let is_changed = new.is_some() && (old.is_none() || both_empty || is_atom(before) || is_atom(after));
+        let is_changed = new.is_some() && (old.is_none() || both_empty || is_atom(before) || is_atom(after));
         self.changed.insert(step, is_changed, below.changed);
         self.removed.insert(step, new.is_none(), below.removed);
     }
