@@ -109,6 +109,8 @@ pub struct BuiltIn {
     pub stored_as: Option<Kind>,
 
     pub(crate) name: Format,
+/// Whether a finalizer without a domain is only warned about.
+pub(crate) bare_finalizers: bool,
     pub(crate) conversion: Option<Conversion>,
     pub(crate) subresources: &'static [Subresource],
     pub(crate) defaults: fn(&mut Value),
@@ -145,7 +147,7 @@ impl BuiltIn {
             unconditional_update: true,
             returns_deleted: false,
             stored_as: None,
-            name: DNS_SUBDOMAIN,
+            name: DNS_SUBDOMAIN, bare_finalizers: false,
             conversion: None,
             subresources: &[],
             defaults: |_| (),
@@ -235,20 +237,7 @@ impl BuiltIn {
     pub fn validate_create(&self, object: &Value) -> Vec<Cause> {
         inspect(&self.stored(object), &|object| {
             metadata::check(object.at("metadata"), self.kind.namespaced, self.name);
-            if matches!(
-                &*self.kind.group,
-                "" | "apps"
-                    | "batch"
-                    | "autoscaling"
-                    | "networking.k8s.io"
-                    | "storage.k8s.io"
-                    | "rbac.authorization.k8s.io"
-                    | "scheduling.k8s.io"
-                    | "discovery.k8s.io"
-                    | "certificates.k8s.io"
-            ) {
-                metadata::check_finalizer_domains(object.at("metadata"));
-            }
+            self.check_finalizers(object);
             (self.check)(object);
             (self.check_create)(object);
         })
@@ -259,9 +248,8 @@ impl BuiltIn {
         let old = self.stored(old);
         inspect(&self.stored(new), &|new| {
             metadata::check_update(new.at("metadata"), &old["metadata"]);
-            match part {
-                Part::Main => {
-                    (self.check)(new);
+            if new["metadata"]["finalizers"] != old["metadata"]["finalizers"] { self.check_finalizers(new); }
+match part { Part::Main => { (self.check)(new);
                     (self.check_update)(new, &old);
                 }
                 Part::Status => (self.check_status)(new, &old),
@@ -270,7 +258,11 @@ impl BuiltIn {
         })
     }
 
-    /// The text of the `Warning` headers that a valid create (no `old`) or update gets.
+    fn check_finalizers(&self, object: Field) {
+ if !self.bare_finalizers { object.each("metadata.finalizers", metadata::check_finalizer_domain); }
+}
+
+/// The text of the `Warning` headers that a valid create (no `old`) or update gets.
     pub fn warnings(&self, object: &Value, old: Option<&Value>) -> Vec<String> {
         let old = self.stored(old.unwrap_or(&Value::Null));
         let found = inspect(&self.stored(object), &|object| {

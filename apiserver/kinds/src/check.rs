@@ -205,7 +205,7 @@ impl Field<'_, '_> {
     }
 }
 
-/// Rules. All but `required`, `must_be` and `must_be_one_of` pass a field that is absent.
+/// Rules. Those that do not say "required", "needed" or "must" pass a field that is absent.
 impl<'v> Field<'v, '_> {
     /// Once a blank field is reported, further rules in the chain see it as absent.
     pub fn required(self) -> Self {
@@ -216,7 +216,13 @@ impl<'v> Field<'v, '_> {
         self.holding(&Value::Null)
     }
 
-    pub fn requires(self, paths: &[&str]) -> Self {
+    /// As [`Self::required`], for an optional string: an empty one is left for further rules to judge.
+pub fn needed(self) -> Self {
+ if self.is_null() { self.missing(""); }
+ self
+}
+
+pub fn requires(self, paths: &[&str]) -> Self {
         for path in paths {
             self.at(path).required();
         }

@@ -2,7 +2,9 @@
 
 mod config;
 mod event;
+mod extension;
 mod limits;
+mod device;
 mod node;
 
 use kelpie_api::json::Json;
@@ -13,12 +15,11 @@ use crate::built_in::{BuiltIn, Part, Selectable, Subresource};
 use crate::check::Field;
 use crate::edit::Edit;
 use crate::format::{DNS_LABEL, QUALIFIED_NAME};
-use crate::table::{self, AGE, CREATED_AT, Cell, NAME, column};
+use crate::table::{self, AGE,  Cell, NAME, column};
 use crate::{metadata, pod};
 
 pub(crate) fn kinds() -> Vec<BuiltIn> {
-    vec![
-        namespace(),
+    [namespace(),
         node::node(),
         config::config_map(),
         config::secret(),
@@ -29,8 +30,7 @@ pub(crate) fn kinds() -> Vec<BuiltIn> {
         lease(),
         priority_class(),
         runtime_class(),
-        custom_resource_definition(),
-    ]
+        ].into_iter().chain(extension::kinds()).chain(device::kinds()).collect()
 }
 
 fn namespace() -> BuiltIn {
@@ -68,7 +68,14 @@ fn namespace() -> BuiltIn {
             let phase = if table::is_terminating(&namespace) { "Terminating" } else { "Active" };
             namespace.at("status.phase").called("status.Phase").among(&[phase]);
         },
-        selectable: &[Selectable::Text("status.phase")],
+        warn: |namespace, old| {
+ let labels = namespace.at("metadata.labels");
+ let is_new = |key: &str| labels[key] != old["metadata"]["labels"][key];
+ for (_, level) in labels.map().filter(|(key, level)| key.starts_with("pod-security.kubernetes.io/") && **level != "privileged" && is_new(key)) {
+  level.only_stored("Pod Security Standards are not checked");
+ }
+},
+selectable: &[Selectable::Text("status.phase")],
         layout: vec![NAME, column("Status", Cell::Text("status.phase")), AGE],
         ..BuiltIn::controlled(kinds::NAMESPACE)
     }
@@ -84,8 +91,7 @@ fn label_with_name(namespace: &mut Value) {
 
 fn lease() -> BuiltIn {
     BuiltIn {
-        create_on_update: true,
-        unconditional_update: false,
+        create_on_update: true, unconditional_update: false, bare_finalizers: true,
         // Upstream 1.34 discards these unless a feature gate is set.
         defaults: |lease| _ = lease.omit("spec.strategy").omit("spec.preferredHolder"),
         check: |lease| {
@@ -102,7 +108,7 @@ fn priority_class() -> BuiltIn {
         short_names: &["pc"],
         generation: true,
         defaults: |class| _ = class.or("preemptionPolicy", "PreemptLowerPriority"),
-        check: |class| _ = class.at("preemptionPolicy").required().one_of(&["PreemptLowerPriority", "Never"]),
+        
         check_create: check_priority,
         check_update: |class, old| {
             _ = class.frozen(old, &["value"], "may not be changed in an update").immutable(old, &["preemptionPolicy"])
@@ -122,7 +128,8 @@ fn check_priority(class: Field) {
     const SYSTEM_CLASSES: [(&str, i64); 2] =
         [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
     const HIGHEST_FOR_USERS: i64 = 1_000_000_000;
-    let (name, value) = (class.at("metadata.name"), class.at("value"));
+    class.at("preemptionPolicy").required().one_of(&["PreemptLowerPriority", "Never"]);
+let (name, value) = (class.at("metadata.name"), class.at("value"));
     if !name.text().starts_with("system-") {
         if value.int() > HIGHEST_FOR_USERS {
             value.forbidden(&format!("a user-defined priority may be {HIGHEST_FOR_USERS} at most"));
@@ -134,31 +141,17 @@ fn check_priority(class: Field) {
 
 fn runtime_class() -> BuiltIn {
     BuiltIn {
-        create_on_update: true,
-        unconditional_update: false,
+        create_on_update: true, unconditional_update: false, bare_finalizers: true,
         check: |class| {
             class.at("handler").must_be(DNS_LABEL);
             class.with("overhead.podFixed", |amounts| pod::resources::check_overhead(amounts.called("overhead")));
             metadata::check_labels(class.at("scheduling.nodeSelector"));
-            pod::check_tolerations(class.at("scheduling.tolerations"));
+            pod::check_tolerations(class.at("scheduling.tolerations").called("scheduling.tolerations.tolerations"));
         },
         check_update: |class, old| _ = class.immutable(old, &["handler"]),
-        only_stored: Some("every pod runs in its node's default runtime"),
+        warn: |class, _| class.at("handler").only_stored("every pod runs in its node's default runtime"),
         layout: vec![NAME, column("Handler", Cell::Text("handler")), AGE],
         ..BuiltIn::plain(Kind::cluster("node.k8s.io", "v1", "RuntimeClass", "runtimeclasses"))
     }
 }
 
-/// Its spec and status are defaulted and validated where its schema is compiled.
-fn custom_resource_definition() -> BuiltIn {
-    BuiltIn {
-        short_names: &["crd", "crds"],
-        categories: &["api-extensions"],
-        unconditional_update: false,
-        first_status: Some(
-            || json!({ "conditions": null, "acceptedNames": { "plural": "", "kind": "" }, "storedVersions": null }),
-        ),
-        layout: vec![NAME, CREATED_AT],
-        ..BuiltIn::controlled(kinds::CUSTOM_RESOURCE_DEFINITION)
-    }
-}

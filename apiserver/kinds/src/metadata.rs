@@ -70,11 +70,6 @@ fn check_editable(metadata: Field) {
     }
 }
 
-/// Kinds of the core group, and those as old, refuse a finalizer that has no domain; the rest only warn.
-pub(crate) fn check_finalizer_domains(metadata: Field) {
-    metadata.each("finalizers", check_finalizer_domain);
-}
-
 pub(crate) fn check_finalizer_domain(finalizer: Field) {
     if lacks_domain(finalizer.text()) {
         finalizer.invalid("name is neither a standard finalizer name nor is it fully qualified");

@@ -149,3 +149,15 @@ pub(crate) fn warn_fractional_bytes(size: Field) {
         size.warn(&format!("fractional byte value {} is invalid, must be an integer", *size));
     }
 }
+
+pub(crate) fn is_controlled(object: &Value) -> bool {
+    object["metadata"]["ownerReferences"].items().iter().any(|owner| owner["controller"].is_true())
+}
+
+/// For a new pod, or a new object whose pods are named after it.
+pub(crate) fn warn_name(object: Field, old: &Value) {
+    let name = object.at("metadata.name");
+    if old.is_null() && !crate::format::DNS_LABEL.accepts(name.text()) {
+        name.warn("this becomes a host name, so a DNS label is recommended: at most 63 characters, and no dots");
+    }
+}

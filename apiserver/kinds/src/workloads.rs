@@ -58,7 +58,9 @@ const READY: Layout = column(
 );
 
 fn warn_template(object: Field, old: &Value) {
-    pod::warn_template(object.at("spec.template"), &old["spec"]["template"]);
+// A controller's ReplicaSet or Job repeats a template that was already warned about.
+if !pod::is_controlled(&object) { pod::warn_name(object, old);
+pod::warn_template(object.at("spec.template"), &old["spec"]["template"]); }
 }
 
 /// The selector and the template of a workload whose pods run for ever.
@@ -115,7 +117,7 @@ fn check_counts(status: Field, old: &Value, bounded: &[(&str, &str)]) {
     for (key, _) in status.entries() {
         status.at(key).non_negative();
     }
-    for (part, whole) in bounded.iter().filter(|(part, whole)| status[part].int() > status[whole].int()) {
+    for (part, whole) in bounded.iter().filter(|(part, whole)| status[part].int() > status[whole].int().max(0)) {
         status.at(part).invalid(&format!("cannot be greater than status.{whole}"));
     }
     if status["collisionCount"].int() < old["collisionCount"].int() {

@@ -26,7 +26,7 @@ pub(super) fn kinds() -> [BuiltIn; 4] {
 }
 
 fn extension(kind: Kind) -> BuiltIn {
-    BuiltIn { categories: &["api-extensions"], generation: true, unconditional_update: false, ..BuiltIn::plain(kind) }
+    BuiltIn { categories: &["api-extensions"], bare_finalizers: true, generation: true, unconditional_update: false, ..BuiltIn::plain(kind) }
 }
 
 fn configuration(kind: Kind) -> BuiltIn {
@@ -70,7 +70,7 @@ fn check_webhook(webhook: Field) {
     webhook.at("name").unless_blank().is(NAME);
     check_matching(webhook);
     check_conditions(webhook);
-    webhook.at("sideEffects").required().one_of(&["None", "NoneOnDryRun"]);
+    webhook.at("sideEffects").needed().one_of(&["None", "NoneOnDryRun"]);
     webhook.at("timeoutSeconds").between(1..=30);
     webhook.at("reinvocationPolicy").one_of(&["IfNeeded", "Never"]);
     let (versions, mut seen) =
@@ -188,13 +188,13 @@ fn policy_binding() -> BuiltIn {
         check: |binding| {
             let spec = binding.at("spec");
             spec.with("matchResources", check_matching).at("policyName").required().is(DNS_SUBDOMAIN);
-            spec.at("validationActions")
-                .required()
-                .list()
-                .for_each(|action| _ = action.one_of(&["Audit", "Deny", "Warn"]));
-            spec.with("paramRef", |reference| {
-                _ = reference.at("parameterNotFoundAction").required().one_of(&["Allow", "Deny"])
-            });
+            let mut seen = BTreeSet::new();
+for action in spec.at("validationActions").required().list() { action.one_of(&["Audit", "Deny", "Warn"]).unique(&mut seen); }
+spec.with("paramRef", |reference| {
+reference.at("parameterNotFoundAction").required().one_of(&["Allow", "Deny"]);
+reference.at("name").is(crate::format::PATH_SEGMENT);
+if !reference.has("name") && !reference.has("selector") { reference.missing("needs a name or a selector"); }
+});
         },
         only_stored: NOT_EVALUATED,
         layout: vec![

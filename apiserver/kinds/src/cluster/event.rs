@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::built_in::{BuiltIn, Conversion, Selectable};
 use crate::check::Field;
 use crate::edit::Edit;
-use crate::format::{PATH_SEGMENT, QUALIFIED_NAME};
+use crate::format::{DNS_SUBDOMAIN, PATH_SEGMENT, QUALIFIED_NAME};
 use crate::table::{self, Cell, NAME, column};
 
 /// Names in the core group, where Events are stored, and in `events.k8s.io`.
@@ -26,8 +26,7 @@ pub(super) fn core_event() -> BuiltIn {
     BuiltIn {
         short_names: &["ev"],
         create_on_update: true,
-        name: PATH_SEGMENT,
-        check,
+        name: PATH_SEGMENT, bare_finalizers: true, check: |event| check(event, "reportingComponent"),
         selectable: &[
             Selectable::Text("involvedObject.kind"),
             Selectable::Text("involvedObject.namespace"),
@@ -69,8 +68,7 @@ pub(super) fn event() -> BuiltIn {
         kind: Kind::namespaced("events.k8s.io", "v1", "Event", "events"),
         stored_as: Some(kinds::EVENT),
         conversion: Some(Conversion { to_stored, from_stored }),
-        name: crate::format::DNS_SUBDOMAIN,
-        check_create: check_strictly,
+        name: DNS_SUBDOMAIN, bare_finalizers: false, check: |event| check(event, "reportingController"), check_create: check_strictly,
         check_update: |event, old| {
             // Only the series goes on.
             event.immutable(old, &["involvedObject", "reason", "message", "source", "firstTimestamp", "lastTimestamp"]);
@@ -113,7 +111,8 @@ fn from_stored(event: &mut Value) {
     }
 }
 
-fn check(event: Field) {
+/// `reporter` is the served name of `reportingComponent`.
+fn check(event: Field, reporter: &str) {
     let (own, subjects) = (event["metadata"]["namespace"].text(), event.at("involvedObject.namespace"));
     let is_modern = event.has("eventTime");
     let agrees = match subjects.text() {
@@ -124,7 +123,7 @@ fn check(event: Field) {
         subjects.invalid("does not match event.namespace");
     }
     if is_modern {
-        event.at("reportingComponent").must_be(QUALIFIED_NAME).required();
+        event.at("reportingComponent").called(reporter).must_be(QUALIFIED_NAME).required();
         for key in ["reportingInstance", "action", "reason"] {
             event.at(key).required().max_bytes(128);
         }

@@ -1,4 +1,4 @@
-//! LimitRange and ResourceQuota, which are stored and not enforced.
+//! LimitRange and ResourceQuota.
 
 use std::collections::BTreeSet;
 
@@ -36,7 +36,7 @@ pub(super) fn limit_range() -> BuiltIn {
                 check_limit(limit);
             });
         },
-        only_stored: Some("pods get neither defaults nor bounds from it"),
+        
         layout: vec![NAME, CREATED_AT],
         ..BuiltIn::plain(kinds::LIMIT_RANGE)
     }
@@ -90,10 +90,13 @@ fn check_limit(limit: Field) {
             }
         }
     }
-    for (_, ratio) in limit.at("maxLimitRequestRatio").map() {
+    for (name, ratio) in limit.at("maxLimitRequestRatio").map() {
         if ratio.quantity() < Some(Quantity::from_millis(1000)) {
-            ratio.invalid("must be at least 1");
-        }
+            ratio.invalid("must be at least 1"); }
+let millis = |list: &str| limit[list][name].quantity().map(|amount| i128::from(amount.millis()));
+if let (Some(times), Some(least), Some(most)) = (millis("maxLimitRequestRatio"), millis("min"), millis("max")) && times * least > most * 1000 {
+ ratio.invalid("must not be greater than max divided by min");
+}
     }
 }
 
@@ -140,12 +143,13 @@ fn check_quota_amounts(amounts: Field) {
 
 fn check_quota(spec: Field) {
     check_quota_amounts(spec.at("hard"));
-    check_scopes(spec.at("scopes"), spec["scopes"].items().iter().map(Json::text).collect(), &spec["hard"]);
+    let scopes = spec.at("scopes");
+check_scopes(scopes, scopes, scopes.items().iter().map(Json::text).collect(), &spec["hard"]);
     let terms = spec.at("scopeSelector.matchExpressions");
-    check_scopes(terms, terms.items().iter().map(|term| term["scopeName"].text()).collect(), &spec["hard"]);
+    check_scopes(terms, terms.at("scopeName"),  terms.items().iter().map(|term| term["scopeName"].text()).collect(), &spec["hard"]);
     for term in terms.items() {
         let term = terms.holding(term);
-        let takes_values = matches!(term["scopeName"].text(), "PriorityClass" | "VolumeAttributesClass");
+        let takes_values = term["scopeName"].text().ends_with("Class") || !SCOPES.contains(&term["scopeName"].text());
         term.at("operator").among(if takes_values { &["In", "NotIn", "Exists", "DoesNotExist"] } else { &["Exists"] });
         match (term["operator"].text(), term.at("values")) {
             ("In" | "NotIn", values) => _ = values.required(),
@@ -155,14 +159,14 @@ fn check_quota(spec: Field) {
     }
 }
 
-fn check_scopes(field: Field, scopes: BTreeSet<&str>, hard: &Value) {
+fn check_scopes(field: Field, name: Field, scopes: BTreeSet<&str>, hard: &Value) {
     let tracks = |scope: &str, name: &str| match scope {
         "BestEffort" => name == "pods",
         "VolumeAttributesClass" => matches!(name, "persistentvolumeclaims" | "requests.storage"),
         _ => name == "pods" || name.ends_with("cpu") || name.ends_with("memory"),
     };
     if scopes.iter().any(|scope| !SCOPES.contains(scope)) {
-        return field.invalid("unsupported scope");
+        return name.invalid("unsupported scope");
     }
     if scopes.iter().any(|scope| hard.entries().any(|(name, _)| is_standard_for_quota(name) && !tracks(scope, name))) {
         field.invalid("unsupported scope applied to resource");

@@ -82,8 +82,9 @@ fn check_path(rule: Field) {
         },
         "must be an absolute path without '//', '.', '..' or '%2F'",
     );
-    match rule.at("pathType").required().one_of(&["Exact", "ImplementationSpecific", "Prefix"]).text() {
-        "" => return,
+    if !rule.has("pathType") { return rule.at("pathType").missing(""); }
+match rule.at("pathType").one_of(&["Exact", "ImplementationSpecific", "Prefix"]).text() {
+        
         "Exact" | "Prefix" => _ = rule.at("path").must_be(NORMAL_PATH),
         "ImplementationSpecific" => _ = rule.at("path").is(crate::format::ABSOLUTE_PATH),
         _ => {}
@@ -141,7 +142,7 @@ fn check_parameters(parameters: Field) {
     check_reference(parameters);
     match parameters.at("scope").one_of(&["Cluster", "Namespace"]).text() {
         "Cluster" => parameters.at("namespace").forbid("may not be set when `scope` is 'Cluster'"),
-        "Namespace" => _ = parameters.at("namespace").required().is(DNS_LABEL),
+        "Namespace" => _ = parameters.at("namespace").needed().is(DNS_LABEL),
         _ => {}
     }
 }

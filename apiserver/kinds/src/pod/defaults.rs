@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{CONTAINER_LISTS, resources};
 use crate::edit::{Edit, round_amounts};
+use crate::format::is_made_of;
 use crate::storage::default_claim_spec;
 
 /// These apply to a pod and not to a template, so that a workload's stored spec stays as it was written.
@@ -18,7 +19,7 @@ pub(super) fn pod(pod: &mut Value) {
     let host_network = spec["hostNetwork"].is_true();
     for list in ["containers", "initContainers"] {
         spec.each(list, |container| {
-            container.with("resources", request_the_limits);
+            container.with("resources", |resources| request_the_limits(resources, |_| true));
             if host_network {
                 container.each("ports", |port| _ = port.or("hostPort", port["containerPort"].clone()));
             }
@@ -30,8 +31,8 @@ pub(super) fn pod(pod: &mut Value) {
     pod.with("status", |status| align_addresses(status, "podIP", "podIPs"));
 }
 
-fn request_the_limits(resources: &mut Value) {
-    let unrequested = resources["limits"].entries().filter(|(name, _)| !resources["requests"].has(name));
+fn request_the_limits(resources: &mut Value, applies: fn(&str) -> bool) {
+    let unrequested = resources["limits"].entries().filter(|(name, _)| applies(name) && !resources["requests"].has(name));
     for (name, limit) in unrequested.map(|(name, limit)| (name.clone(), limit.clone())).collect::<Vec<_>>() {
         resources.member_mut("requests").set(&name, limit);
     }
@@ -44,7 +45,7 @@ fn request_for_the_pod(spec: &mut Value) {
             spec.member_mut("resources").member_mut("requests").or(name, total.to_string());
         }
     }
-    spec.with("resources", request_the_limits);
+    spec.with("resources", |own| request_the_limits(own, resources::is_pod_level));
 }
 
 /// The single address is the first of the list. If they disagree, the older, single field wins.
@@ -108,7 +109,7 @@ fn pull_policy(image: &str) -> &'static str {
 
 fn is_repository(text: &str) -> bool {
     let path = match text.split_once('/') {
-        Some((host, path)) if host.contains(['.', ':']) && crate::format::is_made_of(host, b".:-") => path,
+        Some((host, path)) if host.starts_with(char::is_alphanumeric) && is_made_of(host, b".:-") => path,
         _ => text,
     };
     let is_edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();

@@ -1,5 +1,7 @@
 //! What the server decides about a pod, and what each of its subresources may change.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use kelpie_api::json::Json;
 use kelpie_api::time::Time;
@@ -55,7 +57,8 @@ fn narrow_selectors(spec: &mut Value, labels: &Value) {
             return;
         }
         for (keys, operator) in [("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")] {
-            for key in term[keys].clone().items().iter().filter(|key| labels.has(key.text())) {
+            let (listed, mut seen) = (term[keys].clone(), BTreeSet::new());
+for key in listed.items().iter().filter(|key| labels.has(key.text()) && seen.insert(key.text())) {
                 let requirement = json!({ "key": key, "operator": operator, "values": [labels[key.text()]] });
                 term.member_mut("labelSelector").push("matchExpressions", requirement);
             }
@@ -70,12 +73,11 @@ fn narrow_selectors(spec: &mut Value, labels: &Value) {
     spec.each("topologySpreadConstraints", narrow);
 }
 
-/// A node reports status; it may not re-parent the pod, and need not know its class.
+/// A node reports status; it may not re-parent the pod, and need not know every field.
 pub(super) fn status(new: &mut Value, old: &Value) {
     new.member_mut("metadata").keep("ownerReferences", &old["metadata"]);
-    if !new["status"].has("qosClass") {
-        new.member_mut("status").keep("qosClass", &old["status"]);
-    }
+    let (status, old) = (new.member_mut("status"), &old["status"]);
+for key in ["qosClass", "observedGeneration"] { if !status.has(key) { status.keep(key, old); } }
 }
 
 pub(super) fn ephemeral_containers(new: &mut Value, old: &Value) {

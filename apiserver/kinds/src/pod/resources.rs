@@ -123,7 +123,8 @@ pub(super) fn check_pod_level(resources: Field, spec: Field, claims: &BTreeSet<&
     resources.at("claims").forbid("claims may not be set for the pod as a whole");
     resources.with("claims", |used| check_claims(used, claims));
     check_amounts(resources, |name, amount| {
-        if !matches!(name, "cpu" | "memory") && !name.starts_with(HUGE_PAGES) {
+        let is_known = amount.passes(|amount| check_container_resource(name, amount));
+if is_known && !is_pod_level(name) {
             amount.holding(&name.into()).unsupported(&["cpu", "hugepages-", "memory"]);
         }
     });
@@ -178,4 +179,9 @@ pub(super) fn qos_class(spec: &Value) -> &'static str {
         (true, true) => "Guaranteed",
         (true, false) => "Burstable",
     }
+}
+
+/// Whether a pod may set the resource for its containers together.
+pub(super) fn is_pod_level(name: &str) -> bool {
+    matches!(name, "cpu" | "memory") || name.starts_with(HUGE_PAGES)
 }

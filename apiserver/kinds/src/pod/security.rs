@@ -88,7 +88,8 @@ fn check_profile(profile: Field, format: Format) {
     match profile.at("type").required().one_of(PROFILE_TYPES).text() {
         "Localhost" if file.is_null() => file.missing("must be set when type is Localhost"),
         "Localhost" => _ = file.is(format),
-        _ if file.is_null() => {}
+        "" => {}
+_ if file.is_null() => {}
         _ => file.invalid("can only be set when type is Localhost"),
     }
 }

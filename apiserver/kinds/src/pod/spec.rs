@@ -66,7 +66,7 @@ pub(super) fn check(spec: Field, is_pod: bool) {
 
     spec.at("restartPolicy").required().one_of(&["Always", "OnFailure", "Never"]);
     spec.at("activeDeadlineSeconds").between(1..=MAX_INT32);
-    spec.at("preemptionPolicy").unless_blank().one_of(&["PreemptLowerPriority", "Never"]);
+    spec.with("preemptionPolicy", |policy| _ = policy.required().one_of(&["PreemptLowerPriority", "Never"]));
     for name in ["serviceAccountName", "nodeName", "priorityClassName", "runtimeClassName"] {
         spec.at(name).is(DNS_SUBDOMAIN);
     }

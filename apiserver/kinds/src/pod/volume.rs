@@ -83,7 +83,7 @@ pub(crate) fn check_source(kind: &str, source: Field) {
     source.at("defaultMode").between(0..=0o777);
     match kind {
         "secret" | "configMap" => _ = source.each("items", check_key_file),
-        "downwardAPI" => source.at("items").items().iter().for_each(|item| check_downward_file(source.holding(item))),
+        "downwardAPI" => check_downward_files(source),
         "projected" => check_projections(source),
         "emptyDir" if source["sizeLimit"].text().starts_with('-') => {
             source.at("sizeLimit").forbidden("must not be negative");
@@ -98,7 +98,10 @@ pub(crate) fn check_source(kind: &str, source: Field) {
         "local" => _ = source.at("path").is(NO_BACKSTEPS),
         "gitRepo" => _ = source.at("directory").is(DESCENDING_PATH),
         "nfs" => _ = source.at("path").is(ABSOLUTE_PATH),
-        "csi" => _ = source.at("driver").max_bytes(63).is(DRIVER_NAME),
+        "csi" => {
+source.at("driver").max_bytes(63).is(DRIVER_NAME);
+source.with("nodePublishSecretRef", |secret| _ = secret.at("name").required());
+}
         "ephemeral" => check_ephemeral(source.at("volumeClaimTemplate")),
         _ => check_disk(kind, source),
     }
@@ -193,6 +196,11 @@ fn check_key_file(file: Field) {
     check_file(file);
 }
 
+/// Upstream reports these without the file's index.
+fn check_downward_files(source: Field) {
+ source["items"].items().iter().for_each(|file| check_downward_file(source.holding(file)));
+}
+
 fn check_downward_file(file: Field) {
     check_file(file);
     match (file.at("fieldRef"), file.at("resourceFieldRef")) {
@@ -223,7 +231,7 @@ fn check_projections(projected: Field) {
                     projection.at("expirationSeconds").between(600..=1 << 32);
                     projected.at("path").holding(&projection["path"]).required().is(VOLUME_FILE);
                 }
-                "downwardAPI" => _ = projection.each("items", check_downward_file),
+                "downwardAPI" => check_downward_files(projection),
                 _ => _ = projection.requires(&["name"]).each("items", check_key_file),
             }
             for path in projection.value["items"].items().iter().map(|item| item["path"].text()) {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use kelpie_api::json::Json;
 use serde_json::Value;
 
+use super::placement::{PREFERRED, REQUIRED};
 use super::{each_container, security, volume};
 use crate::check::Field;
 use crate::edit::Edit;
@@ -15,7 +16,7 @@ const MOUNTED: [&str; 7] =
 
 /// Fields that nothing in Kelpie reads, and what follows from that.
 const UNUSED_IN_SPEC: &[(&str, &str)] = &[
-    ("runtimeClassName", "every pod runs in its node's default runtime"),
+    
     ("resourceClaims", "no devices are allocated"),
     ("resources", "only the containers' own requests and limits count"),
 ];
@@ -34,15 +35,14 @@ const RENAMED_NODE_LABELS: [(&str, &str); 5] = [
 
 pub(super) fn pod(pod: Field, old: &Value) {
     // A spec hardly changes, and a controller's pods repeat the template that was already warned about.
-    let is_controlled = pod["metadata"]["ownerReferences"].items().iter().any(|owner| owner["controller"].is_true());
-    if !old.is_null() || is_controlled {
+    if !old.is_null() || super::is_controlled(&pod) {
         return;
     }
     if pod["spec"]["restartPolicy"] == "Always" {
         pod.warn("this pod has no controller, so nothing will recreate it if its node dies; a Deployment would");
     }
-    template(pod);
-}
+    super::warn_name(pod, old);
+template(pod); }
 
 pub(super) fn template(template: Field) {
     for (key, annotation) in template.at("metadata.annotations").map() {
@@ -60,8 +60,8 @@ pub(super) fn template(template: Field) {
     placement(spec);
     spec.each("volumes", |volume| {
         for kind in volume.present(volume::SOURCES).filter(|kind| !MOUNTED.contains(kind)) {
-            volume.at(kind).only_stored("this kind of volume cannot be mounted, so the pod will not start");
-        }
+            volume.at(kind).only_stored("this kind of volume cannot be mounted, so the pod will not start"); }
+for files in ["secret.items", "configMap.items", "downwardAPI.items"] { warn_repeats(volume.at(files), "path", "overlapping paths: more than one file is"); }
     });
     warn_repeats(spec.at("imagePullSecrets"), "name", "duplicate name");
     warn_repeats(spec.at("hostAliases"), "ip", "duplicate ip");
@@ -106,14 +106,16 @@ fn placement(spec: Field) {
         }
     };
     spec.at("nodeSelector").map().for_each(|(label, field)| warn_renamed(label, field));
-    let terms = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
-    spec.each(terms, |term| _ = term.each("matchExpressions", |term| warn_renamed(term["key"].text(), term.at("key"))));
-    spec.each("topologySpreadConstraints", |constraint| {
+spec.at("affinity.nodeAffinity").at(REQUIRED).each("nodeSelectorTerms", |term| { term.each("matchExpressions", |term| warn_renamed(term["key"].text(), term.at("key"))); });
+for side in ["affinity.podAffinity", "affinity.podAntiAffinity"] {
+spec.at(side).each(REQUIRED, warn_selects_nothing).each(PREFERRED, |weighted| warn_selects_nothing(weighted.at("podAffinityTerm")));
+}
+spec.each("topologySpreadConstraints", |constraint| {
         warn_renamed(constraint["topologyKey"].text(), constraint.at("topologyKey"));
-        if !constraint.has("labelSelector") {
-            constraint.at("labelSelector").warn("a null labelSelector results in matching no pod");
-        }
-    });
+warn_selects_nothing(constraint); }); }
+
+fn warn_selects_nothing(term: Field) {
+ if !term.has("labelSelector") { term.at("labelSelector").warn("a null labelSelector results in matching no pod"); }
 }
 
 fn warn_unused(holder: Field, unused: &[(&str, &str)]) {

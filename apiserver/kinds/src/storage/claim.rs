@@ -23,7 +23,10 @@ pub(super) fn claim() -> BuiltIn {
         on_create: |claim, _| align_sources(claim.member_mut("spec")),
         on_update: |claim, _| align_sources(claim.member_mut("spec")),
         check: |claim| check_claim_spec(claim.at("spec")),
-        check_update: |claim, old| check_update(claim.at("spec"), old),
+        check_update: |claim, old| {
+check_update(claim.at("spec"), old);
+claim.holding(&claim["spec"]).immutable(&old["spec"], &["volumeMode"]);
+},
         check_status: |claim, _| {
             claim.at("status.capacity").map().for_each(|(_, amount)| _ = amount.non_negative_amount())
         },

@@ -1,5 +1,7 @@
 //! StorageClass, and the kinds that CSI drivers install.
 
+use std::collections::BTreeSet;
+
 use kelpie_api::json::Json;
 use kelpie_api::{Kind, kinds};
 use serde_json::{Value, json};
@@ -58,11 +60,14 @@ fn check(class: Field) {
     if class["parameters"].has("") {
         class.at("parameters").invalid_text("", "a key may not be empty");
     }
-    class.each("allowedTopologies", |term| {
-        term.each("matchLabelExpressions", |expression| {
-            expression.requires(&["values"]).at("key").must_be(QUALIFIED_NAME);
-        });
-    });
+class.each("allowedTopologies", |term| {
+ let mut keys = BTreeSet::new();
+ term.each("matchLabelExpressions", |expression| {
+  expression.at("key").must_be(QUALIFIED_NAME).unique(&mut keys);
+  let mut values = BTreeSet::new();
+  expression.requires(&["values"]).each("values", |value| _ = value.unique(&mut values));
+ });
+});
 }
 
 fn attributes_class() -> BuiltIn {
@@ -85,7 +90,7 @@ fn driver() -> BuiltIn {
     BuiltIn {
         unconditional_update: false,
         returns_deleted: true,
-        name: DRIVER_NAME.up_to(63),
+        
         defaults: |driver| {
             let spec =
                 driver.member_mut("spec").or("attachRequired", true).or("fsGroupPolicy", "ReadWriteOnceWithFSType");
@@ -96,7 +101,9 @@ fn driver() -> BuiltIn {
         },
         check: |driver| {
             driver.at("spec.fsGroupPolicy").one_of(&["File", "None", "ReadWriteOnceWithFSType"]);
-            let modes = driver.at("spec.volumeLifecycleModes");
+            let mut audiences = BTreeSet::new();
+driver.each("spec.tokenRequests", |request| { request.at("audience").unique(&mut audiences); request.at("expirationSeconds").between(600..=1 << 32); });
+let modes = driver.at("spec.volumeLifecycleModes");
             modes.items().iter().for_each(|mode| _ = modes.holding(mode).one_of(&["Persistent", "Ephemeral"]));
         },
         check_update: |driver, old| _ = driver.immutable(old, &["spec.attachRequired", "spec.volumeLifecycleModes"]),
@@ -119,10 +126,7 @@ fn node_drivers() -> BuiltIn {
     BuiltIn {
         unconditional_update: false,
         returns_deleted: true,
-        check: |node| {
-            _ = node
-                .each("spec.drivers", |driver| _ = driver.requires(&["nodeID"]).at("name").required().is(DRIVER_NAME))
-        },
+check: |node| { let mut names = BTreeSet::new(); node.each("spec.drivers", |driver| _ = driver.requires(&["name", "nodeID"]).at("name").max_bytes(63).is(DRIVER_NAME).unique(&mut names)); },
         only_stored: NO_DRIVERS,
         layout: vec![NAME, column("Drivers", Cell::Count("spec.drivers")), AGE],
         ..BuiltIn::plain(Kind::cluster(GROUP, "v1", "CSINode", "csinodes"))
@@ -150,7 +154,9 @@ fn attachment() -> BuiltIn {
         returns_deleted: true,
         first_status: Some(|| json!({ "attached": false })),
         check: |attachment| {
-            attachment.requires(&["spec.attacher", "spec.source"]).at("spec.nodeName").must_be(DNS_SUBDOMAIN);
+            attachment.at("spec.attacher").max_bytes(63).is(DRIVER_NAME);
+attachment.at("spec.source.persistentVolumeName").is(DNS_SUBDOMAIN);
+attachment.requires(&["spec.attacher", "spec.source"]).at("spec.nodeName").must_be(DNS_SUBDOMAIN);
         },
         check_update: |attachment, old| _ = attachment.immutable(old, &["spec"]),
         only_stored: NO_DRIVERS,

@@ -21,12 +21,9 @@ const MAX_INDEXED: i64 = 100_000;
 
 pub(super) fn job() -> BuiltIn {
     BuiltIn {
-        categories: &["all"],
+        categories: &["all"], returns_deleted: true,
         defaults: |job| defaults(job.member_mut("spec")),
-        on_create: |job, _| {
-            generate_selector(job);
-            super::inherit_labels(job);
-        },
+        on_create: |job, _| { generate_selector(job); super::inherit_labels(job); },
         on_update: |job, _| super::inherit_labels(job),
         check,
         check_create,
@@ -90,24 +87,25 @@ fn check(job: Field) {
     }
     if spec.at("selector").passes(selector::check) {
         super::check_selects_template(spec);
-    }
+if !spec["manualSelector"].is_true() { check_generated(spec, &job["metadata"]); }
+} }
+
+fn check_generated(spec: Field, metadata: &Value) {
+ let (labels, mut generated) = (spec.at("template.metadata.labels"), Value::Null);
+ for (keys, value) in [(NAME_LABELS, &metadata["name"]), (UID_LABELS, &metadata["uid"])] {
+  for key in keys {
+   generated.set(key, value.clone());
+   match labels.key(key).needed() {
+    label if label.is_null() || label.value == value => {}
+    label => label.invalid(&format!("must be '{}'", value.text())),
+   }
+  }
+ }
+ if !selector::matches(&spec["selector"], &generated) { spec.at("selector").invalid("`selector` not auto-generated"); }
 }
 
 fn check_create(job: Field) {
     let (spec, name) = (job.at("spec"), job.at("metadata.name"));
-    if !spec["manualSelector"].is_true() {
-        let labels = spec.at("template.metadata.labels");
-        let mut generated = Value::Null;
-        for (keys, value) in [(NAME_LABELS, name.value), (UID_LABELS, &job["metadata"]["uid"])] {
-            for label in keys.map(|key| labels.key(key)).into_iter().filter(|label| label.value != value) {
-                label.invalid(&format!("must be '{}'", value.text()));
-            }
-            generated.set(keys[0], value.clone()).set(keys[1], value.clone());
-        }
-        if !selector::matches(&spec["selector"], &generated) && spec.at("selector").passes(selector::check) {
-            spec.at("selector").invalid("`selector` not auto-generated");
-        }
-    }
     let last_index = spec["completions"].int() - 1;
     if is_indexed(&spec) && last_index >= 0 && !DNS_LABEL.accepts(&format!("{}-{last_index}", name.text())) {
         name.invalid("with an index after it, the name must be a DNS label, since it becomes a pod's host name");

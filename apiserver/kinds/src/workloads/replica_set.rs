@@ -46,7 +46,7 @@ pub(super) fn replica_set() -> BuiltIn {
 pub(super) fn replication_controller() -> BuiltIn {
     let selector = Cell::Computed(|object| table::or(selector::labels_to_query(&object["spec"]["selector"]), NONE));
     BuiltIn {
-        short_names: &["rc"],
+        short_names: &["rc"], returns_deleted: true,
         categories: &["all"],
         scale: Some(Scale { selector: selector::labels_to_query, ..Scale::REPLICAS }),
         defaults: default_controller,

@@ -31,7 +31,8 @@ pub(super) fn stateful_set() -> BuiltIn {
         defaults: |set| defaults(set.member_mut("spec")),
         first_status: Some(|| json!({ "replicas": 0, "availableReplicas": 0 })),
         check: |set| check(set.at("spec")),
-        check_update: |set, old| {
+        check_create: |set| _ = set.each("spec.volumeClaimTemplates", |claim| storage::check_claim_spec(claim.at("spec"))),
+check_update: |set, old| {
             if !same_except(&set["spec"], &old["spec"], &MUTABLE) {
                 let mutable = MUTABLE.join("', '");
                 set.at("spec")
@@ -80,7 +81,7 @@ fn check(spec: Field) {
         "OnDelete" => settings.invalid("only allowed for updateStrategy 'RollingUpdate'"),
         _ => strategy.invalid("must be 'RollingUpdate' or 'OnDelete'"),
     }
-    spec.each("volumeClaimTemplates", |claim| storage::check_claim_spec(claim.at("spec")));
+    
 
     let selector = spec.at("selector");
     if selector.is_null() {
