@@ -49,6 +49,8 @@ pub struct Config {
     pub service_range: Ipv4Net,
     /// How long a pod tolerates a node that is not ready, unless it says otherwise.
     pub eviction_delay: Duration,
+    /// Whether containers may be privileged, which makes them root on their node.
+    pub allow_privileged: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -85,6 +87,7 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
         limits: limits::Limits::new(),
         turns: write::Turns::new(),
         service_range: config.service_range,
+        allow_privileged: config.allow_privileged,
         bootstrapped: CancellationToken::new(),
         stop: stop.clone(),
     });

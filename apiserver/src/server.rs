@@ -25,6 +25,7 @@ pub struct Server {
     pub limits: Limits,
     pub turns: Turns,
     pub service_range: Ipv4Net,
+    pub allow_privileged: bool,
     /// Cancelled once the objects that every cluster has exist.
     pub bootstrapped: CancellationToken,
     pub stop: CancellationToken,

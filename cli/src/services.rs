@@ -138,6 +138,10 @@ pub struct ApiserverArgs {
     #[arg(long, env = "KELPIE_EVICTION_DELAY", value_name = "DURATION", default_value = DEFAULT_EVICTION_DELAY, value_parser = parse_duration)]
     eviction_delay: Duration,
 
+    /// Admit privileged containers, which are root on their node.
+    #[arg(long, env = "KELPIE_ALLOW_PRIVILEGED", value_name = "BOOL", num_args = 0..=1, default_value_t = false, default_missing_value = "true")]
+    allow_privileged: bool,
+
     #[command(flatten)]
     tls: TlsArgs,
 }
@@ -151,6 +155,7 @@ pub async fn apiserver(args: ApiserverArgs) -> Result<()> {
         token_key_pem: read_text(&args.token_key)?,
         service_range: args.service_range,
         eviction_delay: args.eviction_delay,
+        allow_privileged: args.allow_privileged,
     };
     Ok(kelpie_apiserver::run(config, stop_signal()?).await?)
 }

@@ -67,6 +67,10 @@ pub struct Args {
     #[arg(long, env = "KELPIE_EVICTION_DELAY", value_name = "DURATION", default_value = DEFAULT_EVICTION_DELAY, value_parser = parse_duration)]
     eviction_delay: Duration,
 
+    /// Admit privileged containers, which are root on this machine.
+    #[arg(long, env = "KELPIE_ALLOW_PRIVILEGED")]
+    allow_privileged: bool,
+
     /// Above this size, the store takes only writes that free space.
     #[arg(long, env = "KELPIE_QUOTA_BYTES", value_name = "BYTES", default_value_t = kelpie_store::DEFAULT_QUOTA_BYTES)]
     quota_bytes: u64,

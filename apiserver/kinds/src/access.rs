@@ -3,7 +3,9 @@
 mod admission;
 mod rbac;
 
+use kelpie_api::json::Json;
 use kelpie_api::kinds;
+use serde_json::Value;
 
 use crate::built_in::BuiltIn;
 use crate::table::{AGE, Cell, NAME, column};
@@ -14,8 +16,7 @@ pub(crate) fn kinds() -> Vec<BuiltIn> {
 
 fn service_account() -> BuiltIn {
     /// Only a Secret's name counts; the other members of a reference are discarded.
-    fn keep_names(account: &mut serde_json::Value) {
-        use kelpie_api::json::Json;
+    fn keep_names(account: &mut Value) {
         account.items_mut("secrets").iter_mut().for_each(|secret| secret.object_mut().retain(|key, _| key == "name"));
     }
     BuiltIn {

@@ -11,7 +11,7 @@ use crate::check::{Field, inspect};
 use crate::edit::Edit;
 use crate::format::{DNS_SUBDOMAIN, Format};
 use crate::table::{self, Column, Layout};
-use crate::{metadata, selector};
+use crate::{gates, metadata, pod, selector};
 
 /// The part of an object that an update may change: the object itself, or one of its subresources.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,6 @@ pub enum Part {
     EphemeralContainers,
     Resize,
     Finalize,
-    Approval,
 }
 
 impl Part {
@@ -33,7 +32,6 @@ impl Part {
             Self::EphemeralContainers => "ephemeralcontainers",
             Self::Resize => "resize",
             Self::Finalize => "finalize",
-            Self::Approval => "approval",
         }
     }
 }
@@ -109,10 +107,14 @@ pub struct BuiltIn {
     pub stored_as: Option<Kind>,
 
     pub(crate) name: Format,
-/// Whether a finalizer without a domain is only warned about.
-pub(crate) bare_finalizers: bool,
+    /// Whether a finalizer without a domain is only warned about.
+    pub(crate) bare_finalizers: bool,
     pub(crate) conversion: Option<Conversion>,
     pub(crate) subresources: &'static [Subresource],
+    /// The path of the pod spec in it, if it has one.
+    pub(crate) pod_spec: Option<&'static str>,
+    /// The paths of its other fields that are behind a feature gate.
+    pub(crate) gated: &'static [&'static str],
     pub(crate) defaults: fn(&mut Value),
     /// What replaces the status that a create brings. `None` keeps it.
     pub(crate) first_status: Option<fn() -> Value>,
@@ -147,9 +149,12 @@ impl BuiltIn {
             unconditional_update: true,
             returns_deleted: false,
             stored_as: None,
-            name: DNS_SUBDOMAIN, bare_finalizers: false,
+            name: DNS_SUBDOMAIN,
+            bare_finalizers: false,
             conversion: None,
             subresources: &[],
+            pod_spec: None,
+            gated: &[],
             defaults: |_| (),
             first_status: None,
             on_create: |_, _| (),
@@ -185,6 +190,20 @@ impl BuiltIn {
     /// Fills in what was left out. Doing so twice changes nothing more.
     pub fn apply_defaults(&self, object: &mut Value) {
         (self.defaults)(object);
+    }
+
+    /// Removes the fields that are behind a feature gate, and returns a warning for each.
+    pub fn discard_gated(&self, object: &mut Value) -> Vec<String> {
+        let mut warnings: Vec<String> =
+            self.gated.iter().filter(|path| gates::discard(object, path)).map(|path| gates::warning(path)).collect();
+        if let Some(root) = self.pod_spec {
+            object.with(root, |spec| {
+                warnings.extend(
+                    gates::discard_in_pod_spec(spec).iter().map(|path| gates::warning(&format!("{root}.{path}"))),
+                )
+            });
+        }
+        warnings
     }
 
     /// Sets what the server decides about a new object. Its name and UID must be in place.
@@ -248,8 +267,12 @@ impl BuiltIn {
         let old = self.stored(old);
         inspect(&self.stored(new), &|new| {
             metadata::check_update(new.at("metadata"), &old["metadata"]);
-            if new["metadata"]["finalizers"] != old["metadata"]["finalizers"] { self.check_finalizers(new); }
-match part { Part::Main => { (self.check)(new);
+            if new["metadata"]["finalizers"] != old["metadata"]["finalizers"] {
+                self.check_finalizers(new);
+            }
+            match part {
+                Part::Main => {
+                    (self.check)(new);
                     (self.check_update)(new, &old);
                 }
                 Part::Status => (self.check_status)(new, &old),
@@ -258,11 +281,22 @@ match part { Part::Main => { (self.check)(new);
         })
     }
 
-    fn check_finalizers(&self, object: Field) {
- if !self.bare_finalizers { object.each("metadata.finalizers", metadata::check_finalizer_domain); }
-}
+    /// What a cluster that does not allow privileged containers finds wrong as well. An object that already
+    /// has them can still be changed in other ways, so that it can be scaled down and deleted.
+    pub fn validate_unprivileged(&self, new: &Value, old: Option<&Value>) -> Vec<Cause> {
+        match self.pod_spec.filter(|root| old.is_none_or(|old| old.dig(root) != new.dig(root))) {
+            Some(root) => inspect(new, &|new| pod::check_unprivileged(new.at(root))),
+            None => Vec::new(),
+        }
+    }
 
-/// The text of the `Warning` headers that a valid create (no `old`) or update gets.
+    fn check_finalizers(&self, object: Field) {
+        if !self.bare_finalizers {
+            object.each("metadata.finalizers", metadata::check_finalizer_domain);
+        }
+    }
+
+    /// The text of the `Warning` headers that a valid create (no `old`) or update gets.
     pub fn warnings(&self, object: &Value, old: Option<&Value>) -> Vec<String> {
         let old = self.stored(old.unwrap_or(&Value::Null));
         let found = inspect(&self.stored(object), &|object| {

@@ -217,12 +217,14 @@ impl<'v> Field<'v, '_> {
     }
 
     /// As [`Self::required`], for an optional string: an empty one is left for further rules to judge.
-pub fn needed(self) -> Self {
- if self.is_null() { self.missing(""); }
- self
-}
+    pub fn needed(self) -> Self {
+        if self.is_null() {
+            self.missing("");
+        }
+        self
+    }
 
-pub fn requires(self, paths: &[&str]) -> Self {
+    pub fn requires(self, paths: &[&str]) -> Self {
         for path in paths {
             self.at(path).required();
         }

@@ -1,10 +1,10 @@
 //! The kinds that make up a cluster itself, and the data that it keeps for its workloads.
 
 mod config;
+mod device;
 mod event;
 mod extension;
 mod limits;
-mod device;
 mod node;
 
 use kelpie_api::json::Json;
@@ -15,11 +15,12 @@ use crate::built_in::{BuiltIn, Part, Selectable, Subresource};
 use crate::check::Field;
 use crate::edit::Edit;
 use crate::format::{DNS_LABEL, QUALIFIED_NAME};
-use crate::table::{self, AGE,  Cell, NAME, column};
+use crate::table::{self, AGE, Cell, NAME, column};
 use crate::{metadata, pod};
 
 pub(crate) fn kinds() -> Vec<BuiltIn> {
-    [namespace(),
+    [
+        namespace(),
         node::node(),
         config::config_map(),
         config::secret(),
@@ -30,7 +31,11 @@ pub(crate) fn kinds() -> Vec<BuiltIn> {
         lease(),
         priority_class(),
         runtime_class(),
-        ].into_iter().chain(extension::kinds()).chain(device::kinds()).collect()
+    ]
+    .into_iter()
+    .chain(extension::kinds())
+    .chain(device::kinds())
+    .collect()
 }
 
 fn namespace() -> BuiltIn {
@@ -69,13 +74,15 @@ fn namespace() -> BuiltIn {
             namespace.at("status.phase").called("status.Phase").among(&[phase]);
         },
         warn: |namespace, old| {
- let labels = namespace.at("metadata.labels");
- let is_new = |key: &str| labels[key] != old["metadata"]["labels"][key];
- for (_, level) in labels.map().filter(|(key, level)| key.starts_with("pod-security.kubernetes.io/") && **level != "privileged" && is_new(key)) {
-  level.only_stored("Pod Security Standards are not checked");
- }
-},
-selectable: &[Selectable::Text("status.phase")],
+            let labels = namespace.at("metadata.labels");
+            let is_new = |key: &str| labels[key] != old["metadata"]["labels"][key];
+            for (_, level) in labels.map().filter(|(key, level)| {
+                key.starts_with("pod-security.kubernetes.io/") && **level != "privileged" && is_new(key)
+            }) {
+                level.only_stored("Pod Security Standards are not checked");
+            }
+        },
+        selectable: &[Selectable::Text("status.phase")],
         layout: vec![NAME, column("Status", Cell::Text("status.phase")), AGE],
         ..BuiltIn::controlled(kinds::NAMESPACE)
     }
@@ -91,9 +98,10 @@ fn label_with_name(namespace: &mut Value) {
 
 fn lease() -> BuiltIn {
     BuiltIn {
-        create_on_update: true, unconditional_update: false, bare_finalizers: true,
-        // Upstream 1.34 discards these unless a feature gate is set.
-        defaults: |lease| _ = lease.omit("spec.strategy").omit("spec.preferredHolder"),
+        create_on_update: true,
+        unconditional_update: false,
+        bare_finalizers: true,
+        gated: &["spec.strategy", "spec.preferredHolder"],
         check: |lease| {
             lease.at("spec.leaseDurationSeconds").at_least(1);
             lease.at("spec.leaseTransitions").non_negative();
@@ -108,7 +116,7 @@ fn priority_class() -> BuiltIn {
         short_names: &["pc"],
         generation: true,
         defaults: |class| _ = class.or("preemptionPolicy", "PreemptLowerPriority"),
-        
+
         check_create: check_priority,
         check_update: |class, old| {
             _ = class.frozen(old, &["value"], "may not be changed in an update").immutable(old, &["preemptionPolicy"])
@@ -129,7 +137,7 @@ fn check_priority(class: Field) {
         [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
     const HIGHEST_FOR_USERS: i64 = 1_000_000_000;
     class.at("preemptionPolicy").required().one_of(&["PreemptLowerPriority", "Never"]);
-let (name, value) = (class.at("metadata.name"), class.at("value"));
+    let (name, value) = (class.at("metadata.name"), class.at("value"));
     if !name.text().starts_with("system-") {
         if value.int() > HIGHEST_FOR_USERS {
             value.forbidden(&format!("a user-defined priority may be {HIGHEST_FOR_USERS} at most"));
@@ -141,7 +149,9 @@ let (name, value) = (class.at("metadata.name"), class.at("value"));
 
 fn runtime_class() -> BuiltIn {
     BuiltIn {
-        create_on_update: true, unconditional_update: false, bare_finalizers: true,
+        create_on_update: true,
+        unconditional_update: false,
+        bare_finalizers: true,
         check: |class| {
             class.at("handler").must_be(DNS_LABEL);
             class.with("overhead.podFixed", |amounts| pod::resources::check_overhead(amounts.called("overhead")));
@@ -149,9 +159,8 @@ fn runtime_class() -> BuiltIn {
             pod::check_tolerations(class.at("scheduling.tolerations").called("scheduling.tolerations.tolerations"));
         },
         check_update: |class, old| _ = class.immutable(old, &["handler"]),
-        warn: |class, _| class.at("handler").only_stored("every pod runs in its node's default runtime"),
+        warn: |class, _| class.at("handler").only_stored("nodes have one runtime, and start no pod that names a class"),
         layout: vec![NAME, column("Handler", Cell::Text("handler")), AGE],
         ..BuiltIn::plain(Kind::cluster("node.k8s.io", "v1", "RuntimeClass", "runtimeclasses"))
     }
 }
-

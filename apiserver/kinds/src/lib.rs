@@ -6,7 +6,7 @@
 //! object: allocating a Service's address or admitting a pod is the API server's business.
 //!
 //! One [`BuiltIn`] describes each kind. A write goes through its methods in this order:
-//! `apply_defaults`, `prepare_create` or `prepare_update`, `validate_create` or `validate_update`, `warnings`.
+//! `apply_defaults`, `discard_gated`, `prepare_create` or `prepare_update`, `validate_create` or `validate_update`, `warnings`.
 //! Paths and types of causes are upstream's, quirks included, because clients act on them.
 
 mod access;
@@ -15,6 +15,7 @@ mod check;
 mod cluster;
 mod edit;
 mod format;
+mod gates;
 pub mod metadata;
 mod network;
 mod pod;

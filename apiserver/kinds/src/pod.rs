@@ -24,8 +24,9 @@ use crate::table::{self, Cell, NAME, NONE, column};
 use crate::{metadata, selector};
 pub(crate) use container::check_port_or_name;
 pub(crate) use placement::check_tolerations;
+pub(crate) use security::check_unprivileged;
 
-const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
+pub(crate) const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
 
 pub(crate) fn kinds() -> Vec<BuiltIn> {
     vec![pod(), pod_template()]
@@ -44,10 +45,11 @@ fn pod() -> BuiltIn {
             },
             Subresource { part: Part::Resize, prepare: prepare::resize, validate: update::check_resize },
         ],
+        pod_spec: Some("spec"),
         defaults: defaults::pod,
         first_status: None,
         on_create: prepare::create,
-        on_update: |new, _| _ = new.with("spec", prepare::drop_disabled),
+
         on_status: prepare::status,
         check: spec::check_pod,
         check_create: spec::check_new_pod,
@@ -73,6 +75,7 @@ fn pod_template() -> BuiltIn {
     BuiltIn {
         generation: true,
         returns_deleted: true,
+        pod_spec: Some("template.spec"),
         defaults: |object| default_template(object.member_mut("template")),
         check: |object| check_template(object.at("template")),
         warn: |object, old| warn_template(object.at("template"), &old["template"]),
@@ -91,11 +94,8 @@ fn pod_template() -> BuiltIn {
     }
 }
 
-/// Defaults a pod template, and drops the fields that a pod would lose too.
 pub(crate) fn default_template(template: &mut Value) {
-    let spec = template.member_mut("spec");
-    defaults::spec(spec);
-    prepare::drop_disabled(spec);
+    defaults::spec(template.member_mut("spec"));
 }
 
 pub(crate) fn check_template(template: Field) {
@@ -139,7 +139,7 @@ fn each_container<'v>(spec: Field<'v, '_>, check: &mut dyn FnMut(Field<'v, '_>))
 }
 
 /// An init container that keeps running beside the others.
-fn is_sidecar(container: &Value) -> bool {
+pub(crate) fn is_sidecar(container: &Value) -> bool {
     container["restartPolicy"] == "Always"
 }
 

@@ -90,7 +90,9 @@ impl Layout {
     pub fn cell(&self, object: &Value, now: Timestamp) -> Value {
         match self.cell {
             Cell::Text(path) => object.dig(path).text().into(),
-            Cell::TextOr(path, blank) => Some(object.dig(path)).filter(|found| !found.is_blank()).map_or(blank.into(), Value::clone),
+            Cell::TextOr(path, blank) => {
+                Some(object.dig(path)).filter(|found| !found.is_blank()).map_or(blank.into(), Value::clone)
+            }
             Cell::Int(path) => object.dig(path).int().into(),
             Cell::Flag(path) => object.dig(path).is_true().into(),
             Cell::Count(path) => (object.dig(path).items().len() + object.dig(path).entries().count()).into(),

@@ -58,9 +58,11 @@ const READY: Layout = column(
 );
 
 fn warn_template(object: Field, old: &Value) {
-// A controller's ReplicaSet or Job repeats a template that was already warned about.
-if !pod::is_controlled(&object) { pod::warn_name(object, old);
-pod::warn_template(object.at("spec.template"), &old["spec"]["template"]); }
+    // A controller's ReplicaSet or Job repeats a template that was already warned about.
+    if !pod::is_controlled(&object) {
+        pod::warn_name(object, old);
+        pod::warn_template(object.at("spec.template"), &old["spec"]["template"]);
+    }
 }
 
 /// The selector and the template of a workload whose pods run for ever.

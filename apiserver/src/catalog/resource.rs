@@ -53,8 +53,7 @@ pub enum Subresource {
 }
 
 impl Subresource {
-    const ALL: [(&str, Self); 9] = [
-        ("approval", Self::Part(Part::Approval)),
+    const ALL: [(&str, Self); 8] = [
         ("binding", Self::Binding),
         ("ephemeralcontainers", Self::Part(Part::EphemeralContainers)),
         ("eviction", Self::Eviction),

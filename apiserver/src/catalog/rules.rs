@@ -36,16 +36,18 @@ impl Resource {
         }
     }
 
-    pub fn prepare_create(&self, object: &mut Value, now: Timestamp) {
+    pub fn prepare_create(&self, object: &mut Value, now: Timestamp, warnings: &mut Vec<String>) {
         if let Some(rules) = self.rules() {
+            warnings.extend(rules.discard_gated(object));
             rules.prepare_create(object, now);
         } else if let Some(version) = self.custom() {
             custom::prepare_create(version, object);
         }
     }
 
-    pub fn prepare_update(&self, part: Part, new: &mut Value, old: &Value) {
+    pub fn prepare_update(&self, part: Part, new: &mut Value, old: &Value, warnings: &mut Vec<String>) {
         if let Some(rules) = self.rules() {
+            warnings.extend(rules.discard_gated(new));
             rules.prepare_update(part, new, old);
         } else if let Some(version) = self.custom() {
             custom::prepare_update(version, part, new, old);

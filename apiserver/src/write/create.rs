@@ -57,7 +57,7 @@ impl Plan<'_> {
         *metadata.member_mut("name") = json!(name);
         *metadata.member_mut("uid") = json!(new_uid());
         *metadata.member_mut("creationTimestamp") = json!(Time::from(self.now));
-        resource.prepare_create(&mut object, self.now);
+        resource.prepare_create(&mut object, self.now, &mut draft.warnings);
         let taken = draft.depend_on(&resource.table, &self.key(name));
         self.complete(Part::Main, &mut object, None, draft)?;
         server.admission.validate(server, &self.review(Operation::Create, name, None), Some(&object), draft).await?;

@@ -185,8 +185,11 @@ impl Plan<'_> {
         }
         let refused: Vec<String> = causes.iter().map(|cause| cause.field.clone()).collect();
         causes.extend(resource.validate(part, new, old).into_iter().filter(|cause| !refused.contains(&cause.field)));
+        if let Some(rules) = resource.rules().filter(|_| !self.server.allow_privileged) {
+            causes.extend(rules.validate_unprivileged(new, old));
+        }
         valid(&resource.kind, new["metadata"]["name"].text(), causes)?;
-        if let Some(rules) = resource.rules().filter(|_| part == Part::Main) {
+        if let Some(rules) = resource.rules().filter(|_| part != Part::Status) {
             draft.warnings.extend(rules.warnings(new, old));
         }
         Ok(())

@@ -131,7 +131,7 @@ impl Plan<'_> {
                 metadata.entry(field).or_insert_with(|| value.clone());
             }
         }
-        self.resource.prepare_update(part, new, old);
+        self.resource.prepare_update(part, new, old, &mut draft.warnings);
         self.complete(part, new, Some(old), draft)
     }
 

@@ -80,6 +80,7 @@ impl Layout {
                     ("--token-key", &self.folder.pki("token.key")),
                     ("--service-range", &SERVICE_RANGE),
                     ("--eviction-delay", &milliseconds(args.eviction_delay)),
+                    ("--allow-privileged", &args.allow_privileged.to_string()),
                 ],
             )?);
             services.push(self.service(

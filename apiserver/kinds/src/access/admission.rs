@@ -26,7 +26,13 @@ pub(super) fn kinds() -> [BuiltIn; 4] {
 }
 
 fn extension(kind: Kind) -> BuiltIn {
-    BuiltIn { categories: &["api-extensions"], bare_finalizers: true, generation: true, unconditional_update: false, ..BuiltIn::plain(kind) }
+    BuiltIn {
+        categories: &["api-extensions"],
+        bare_finalizers: true,
+        generation: true,
+        unconditional_update: false,
+        ..BuiltIn::plain(kind)
+    }
 }
 
 fn configuration(kind: Kind) -> BuiltIn {
@@ -189,12 +195,16 @@ fn policy_binding() -> BuiltIn {
             let spec = binding.at("spec");
             spec.with("matchResources", check_matching).at("policyName").required().is(DNS_SUBDOMAIN);
             let mut seen = BTreeSet::new();
-for action in spec.at("validationActions").required().list() { action.one_of(&["Audit", "Deny", "Warn"]).unique(&mut seen); }
-spec.with("paramRef", |reference| {
-reference.at("parameterNotFoundAction").required().one_of(&["Allow", "Deny"]);
-reference.at("name").is(crate::format::PATH_SEGMENT);
-if !reference.has("name") && !reference.has("selector") { reference.missing("needs a name or a selector"); }
-});
+            for action in spec.at("validationActions").required().list() {
+                action.one_of(&["Audit", "Deny", "Warn"]).unique(&mut seen);
+            }
+            spec.with("paramRef", |reference| {
+                reference.at("parameterNotFoundAction").required().one_of(&["Allow", "Deny"]);
+                reference.at("name").is(crate::format::PATH_SEGMENT);
+                if !reference.has("name") && !reference.has("selector") {
+                    reference.missing("needs a name or a selector");
+                }
+            });
         },
         only_stored: NOT_EVALUATED,
         layout: vec![

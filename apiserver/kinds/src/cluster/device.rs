@@ -65,6 +65,10 @@ fn check_devices(devices: Field) {
         if request.present(&["exactly", "firstAvailable"]).count() != 1 {
             request.missing("must have exactly one of `exactly` and `firstAvailable`");
         }
-        request.with("exactly", check_choice).each("firstAvailable", check_choice);
+        let mut choices = BTreeSet::new();
+        request.with("exactly", check_choice).each("firstAvailable", |choice| {
+            choice.at("name").must_be(DNS_LABEL).unique(&mut choices);
+            check_choice(choice);
+        });
     });
 }

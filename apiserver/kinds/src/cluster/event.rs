@@ -26,7 +26,9 @@ pub(super) fn core_event() -> BuiltIn {
     BuiltIn {
         short_names: &["ev"],
         create_on_update: true,
-        name: PATH_SEGMENT, bare_finalizers: true, check: |event| check(event, "reportingComponent"),
+        name: PATH_SEGMENT,
+        bare_finalizers: true,
+        check: |event| check(event, "reportingComponent"),
         selectable: &[
             Selectable::Text("involvedObject.kind"),
             Selectable::Text("involvedObject.namespace"),
@@ -68,7 +70,10 @@ pub(super) fn event() -> BuiltIn {
         kind: Kind::namespaced("events.k8s.io", "v1", "Event", "events"),
         stored_as: Some(kinds::EVENT),
         conversion: Some(Conversion { to_stored, from_stored }),
-        name: DNS_SUBDOMAIN, bare_finalizers: false, check: |event| check(event, "reportingController"), check_create: check_strictly,
+        name: DNS_SUBDOMAIN,
+        bare_finalizers: false,
+        check: |event| check(event, "reportingController"),
+        check_create: check_strictly,
         check_update: |event, old| {
             // Only the series goes on.
             event.immutable(old, &["involvedObject", "reason", "message", "source", "firstTimestamp", "lastTimestamp"]);

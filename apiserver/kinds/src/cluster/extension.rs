@@ -24,7 +24,9 @@ fn custom_resource_definition() -> BuiltIn {
         categories: &["api-extensions"],
         unconditional_update: false,
         bare_finalizers: true,
-        first_status: Some(|| json!({ "conditions": null, "acceptedNames": { "plural": "", "kind": "" }, "storedVersions": null })),
+        first_status: Some(
+            || json!({ "conditions": null, "acceptedNames": { "plural": "", "kind": "" }, "storedVersions": null }),
+        ),
         layout: vec![NAME, CREATED_AT],
         ..BuiltIn::controlled(kinds::CUSTOM_RESOURCE_DEFINITION)
     }
@@ -45,7 +47,12 @@ fn api_service() -> BuiltIn {
         defaults: |api| _ = api.with("spec.service", |service| _ = service.or("port", 443)),
         check: check_api_service,
         only_stored: Some("no request is passed on to its Service"),
-        layout: vec![NAME, column("Service", Cell::Computed(service)), column("Available", Cell::Computed(available)), AGE],
+        layout: vec![
+            NAME,
+            column("Service", Cell::Computed(service)),
+            column("Available", Cell::Computed(available)),
+            AGE,
+        ],
         ..BuiltIn::controlled(Kind::cluster("apiregistration.k8s.io", "v1", "APIService", "apiservices"))
     }
 }
@@ -53,7 +60,7 @@ fn api_service() -> BuiltIn {
 fn check_api_service(api: Field) {
     let spec = api.at("spec");
     api.at("metadata.name").among(&[&format!("{}.{}", spec["version"].text(), spec["group"].text())]);
-    spec.at("group").required().is(DNS_SUBDOMAIN);
+    spec.at("group").is(DNS_SUBDOMAIN);
     spec.at("version").must_be(DNS_1035_LABEL);
     spec.at("groupPriorityMinimum").between(1..=20_000);
     spec.at("versionPriority").between(1..=1000);
@@ -83,7 +90,10 @@ fn flow_schema() -> BuiltIn {
             column("MatchingPrecedence", Cell::Int("spec.matchingPrecedence")).typed("string"),
             column("DistinguisherMethod", Cell::TextOr("spec.distinguisherMethod.type", NONE)),
             AGE,
-            column("MissingPL", Cell::Computed(|schema| table::or(table::condition(schema, "Dangling")["status"].text(), "?"))),
+            column(
+                "MissingPL",
+                Cell::Computed(|schema| table::or(table::condition(schema, "Dangling")["status"].text(), "?")),
+            ),
         ],
         ..BuiltIn::controlled(Kind::cluster(FLOW_CONTROL, "v1", "FlowSchema", "flowschemas"))
     }
@@ -94,13 +104,16 @@ fn priority_level() -> BuiltIn {
         defaults: |level| {
             level.with("spec.exempt", |exempt| _ = exempt.or("nominalConcurrencyShares", 0).or("lendablePercent", 0));
             level.with("spec.limited", |limited| {
-                limited.or("nominalConcurrencyShares", 30).or("lendablePercent", 0).with("limitResponse.queuing", |queuing| {
-                    for (key, default) in [("queues", 64), ("handSize", 8), ("queueLengthLimit", 50)] {
-                        if queuing[key].int() == 0 {
-                            queuing.set(key, default);
+                limited.or("nominalConcurrencyShares", 30).or("lendablePercent", 0).with(
+                    "limitResponse.queuing",
+                    |queuing| {
+                        for (key, default) in [("queues", 64), ("handSize", 8), ("queueLengthLimit", 50)] {
+                            if queuing[key].int() == 0 {
+                                queuing.set(key, default);
+                            }
                         }
-                    }
-                });
+                    },
+                );
             });
         },
         check: |level| {
@@ -119,6 +132,11 @@ fn priority_level() -> BuiltIn {
             column("QueueLengthLimit", Cell::TextOr("spec.limited.limitResponse.queuing.queueLengthLimit", NONE)),
             AGE,
         ],
-        ..BuiltIn::controlled(Kind::cluster(FLOW_CONTROL, "v1", "PriorityLevelConfiguration", "prioritylevelconfigurations"))
+        ..BuiltIn::controlled(Kind::cluster(
+            FLOW_CONTROL,
+            "v1",
+            "PriorityLevelConfiguration",
+            "prioritylevelconfigurations",
+        ))
     }
 }

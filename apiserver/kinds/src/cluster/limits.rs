@@ -36,7 +36,7 @@ pub(super) fn limit_range() -> BuiltIn {
                 check_limit(limit);
             });
         },
-        
+
         layout: vec![NAME, CREATED_AT],
         ..BuiltIn::plain(kinds::LIMIT_RANGE)
     }
@@ -92,11 +92,14 @@ fn check_limit(limit: Field) {
     }
     for (name, ratio) in limit.at("maxLimitRequestRatio").map() {
         if ratio.quantity() < Some(Quantity::from_millis(1000)) {
-            ratio.invalid("must be at least 1"); }
-let millis = |list: &str| limit[list][name].quantity().map(|amount| i128::from(amount.millis()));
-if let (Some(times), Some(least), Some(most)) = (millis("maxLimitRequestRatio"), millis("min"), millis("max")) && times * least > most * 1000 {
- ratio.invalid("must not be greater than max divided by min");
-}
+            ratio.invalid("must be at least 1");
+        }
+        let millis = |list: &str| limit[list][name].quantity().map(|amount| i128::from(amount.millis()));
+        if let (Some(times), Some(least), Some(most)) = (millis("maxLimitRequestRatio"), millis("min"), millis("max"))
+            && times * least > most * 1000
+        {
+            ratio.invalid("must not be greater than max divided by min");
+        }
     }
 }
 
@@ -144,9 +147,14 @@ fn check_quota_amounts(amounts: Field) {
 fn check_quota(spec: Field) {
     check_quota_amounts(spec.at("hard"));
     let scopes = spec.at("scopes");
-check_scopes(scopes, scopes, scopes.items().iter().map(Json::text).collect(), &spec["hard"]);
+    check_scopes(scopes, scopes, scopes.items().iter().map(Json::text).collect(), &spec["hard"]);
     let terms = spec.at("scopeSelector.matchExpressions");
-    check_scopes(terms, terms.at("scopeName"),  terms.items().iter().map(|term| term["scopeName"].text()).collect(), &spec["hard"]);
+    check_scopes(
+        terms,
+        terms.at("scopeName"),
+        terms.items().iter().map(|term| term["scopeName"].text()).collect(),
+        &spec["hard"],
+    );
     for term in terms.items() {
         let term = terms.holding(term);
         let takes_values = term["scopeName"].text().ends_with("Class") || !SCOPES.contains(&term["scopeName"].text());

@@ -88,9 +88,9 @@ pub(super) fn endpoint_slice() -> BuiltIn {
     };
     BuiltIn {
         generation: true,
+        gated: &["endpoints.deprecatedTopology"],
         defaults: |slice| {
             slice.each("ports", |port| default_protocol(port.or("name", "")));
-            slice.each("endpoints", |endpoint| _ = endpoint.omit("deprecatedTopology"));
         },
         check: check_slice,
         check_update: |slice, old| _ = slice.immutable(old, &["addressType"]),
@@ -107,16 +107,18 @@ pub(super) fn endpoint_slice() -> BuiltIn {
 
 fn check_slice(slice: Field) {
     let format = match slice.at("addressType").required().one_of(&["FQDN", "IPv4", "IPv6"]).text() {
-        "IPv4" => Format::new(|text| format::ip(text).is_some_and(|ip| ip.is_ipv4()), "must be a valid IPv4 address"),
-        "IPv6" => Format::new(|text| format::ip(text).is_some_and(|ip| ip.is_ipv6()), "must be a valid IPv6 address"),
+        "IPv4" | "IPv6" => ENDPOINT_IP,
         "FQDN" => format::FULLY_QUALIFIED,
         _ => Format::new(|_| true, ""),
     };
     slice.at("endpoints").max_items(1000).list().for_each(|endpoint| {
         let addresses = endpoint.at("addresses").required().max_items(100);
-        if addresses.passes(|addresses| _ = addresses.all_are(format)) && slice["addressType"].text().starts_with("IP")
+        addresses.all_are(format);
+        let is_v6 = |address: &Value| format::ip(address.text()).map(|ip| ip.is_ipv6());
+        if slice["addressType"].text().starts_with("IP")
+            && addresses.items().iter().any(|address| is_v6(address) == Some(slice["addressType"] == "IPv4"))
         {
-            addresses.all_are(ENDPOINT_IP);
+            addresses.invalid("must be of the slice's addressType");
         }
         check_location(endpoint);
         for (list, format) in [("hints.forZones", format::LABEL_VALUE), ("hints.forNodes", DNS_SUBDOMAIN)] {

@@ -82,9 +82,10 @@ fn check_path(rule: Field) {
         },
         "must be an absolute path without '//', '.', '..' or '%2F'",
     );
-    if !rule.has("pathType") { return rule.at("pathType").missing(""); }
-match rule.at("pathType").one_of(&["Exact", "ImplementationSpecific", "Prefix"]).text() {
-        
+    if !rule.has("pathType") {
+        return rule.at("pathType").missing("");
+    }
+    match rule.at("pathType").one_of(&["Exact", "ImplementationSpecific", "Prefix"]).text() {
         "Exact" | "Prefix" => _ = rule.at("path").must_be(NORMAL_PATH),
         "ImplementationSpecific" => _ = rule.at("path").is(crate::format::ABSOLUTE_PATH),
         _ => {}

@@ -127,7 +127,7 @@ fn check_addresses(spec: Field) {
     if addresses[0] != spec["clusterIP"] {
         addresses.invalid("the first of `clusterIPs` must be `clusterIP`");
     }
-        if addresses.items().len() > 1 {
+    if addresses.items().len() > 1 {
         addresses.invalid("this cluster gives a Service one address");
     }
     if !is_headless(&spec) {

@@ -28,7 +28,6 @@ pub(super) fn check_all(spec: Field, shared: &Shared) {
         container.at("name").unique(&mut names);
         check_hooks_and_probes(container, shared);
         check_host_ports(container, &mut host_ports);
-        container.at("restartPolicy").forbid("may not be set for non-init containers");
     });
     spec.each("initContainers", |container| {
         check(container, shared);
@@ -71,7 +70,6 @@ fn check(container: Field, shared: &Shared) {
 }
 
 fn check_init(container: Field, shared: &Shared) {
-    container.at("restartPolicy").one_of(&["Always"]);
     // Init containers run one at a time, so only the ports of one can clash.
     check_host_ports(container, &mut BTreeSet::new());
     if is_sidecar(&container) {
@@ -90,7 +88,7 @@ fn check_ephemeral(container: Field, targets: &BTreeSet<&str>) {
             target.not_found();
         }
     });
-    for key in PROBES.into_iter().chain(["lifecycle", "ports", "resizePolicy", "restartPolicy"]) {
+    for key in PROBES.into_iter().chain(["lifecycle", "ports", "resizePolicy"]) {
         container.at(key).forbid(WHY);
     }
     container.at("resources").unless_blank().forbid(WHY);

@@ -32,7 +32,8 @@ pub(super) fn pod(pod: &mut Value) {
 }
 
 fn request_the_limits(resources: &mut Value, applies: fn(&str) -> bool) {
-    let unrequested = resources["limits"].entries().filter(|(name, _)| applies(name) && !resources["requests"].has(name));
+    let unrequested =
+        resources["limits"].entries().filter(|(name, _)| applies(name) && !resources["requests"].has(name));
     for (name, limit) in unrequested.map(|(name, limit)| (name.clone(), limit.clone())).collect::<Vec<_>>() {
         resources.member_mut("requests").set(&name, limit);
     }

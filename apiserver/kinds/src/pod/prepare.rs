@@ -7,7 +7,7 @@ use kelpie_api::json::Json;
 use kelpie_api::time::Time;
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, resources, security};
+use super::{resources, security};
 use crate::edit::Edit;
 
 pub(super) fn create(pod: &mut Value, now: Timestamp) {
@@ -25,29 +25,10 @@ pub(super) fn create(pod: &mut Value, now: Timestamp) {
     }
     pod.set("status", status);
     let Some(mut spec) = pod.get_mut("spec").map(Value::take) else { return };
-    drop_disabled(&mut spec);
+
     narrow_selectors(&mut spec, &pod["metadata"]["labels"]);
     security::adopt_app_armor_annotations(&mut spec, &pod["metadata"]["annotations"]);
     pod.set("spec", spec);
-}
-
-/// Upstream 1.34 knows these fields and, with its default feature gates, discards them.
-pub(super) fn drop_disabled(spec: &mut Value) {
-    spec.omit("hostnameOverride").each("volumes", |volume| {
-        volume
-            .omit("image")
-            .each("projected.sources", |source| _ = source.omit("clusterTrustBundle").omit("podCertificate"));
-    });
-    for list in CONTAINER_LISTS {
-        spec.each(list, |container| {
-            if container["lifecycle"].has("stopSignal")
-                && container.omit("lifecycle.stopSignal")["lifecycle"].is_blank()
-            {
-                container.omit("lifecycle");
-            }
-            container.omit("restartPolicyRules").each("env", |variable| _ = variable.omit("valueFrom.fileKeyRef"));
-        });
-    }
 }
 
 /// Turns `matchLabelKeys` and `mismatchLabelKeys` into requirements on this pod's own label values.
@@ -58,7 +39,7 @@ fn narrow_selectors(spec: &mut Value, labels: &Value) {
         }
         for (keys, operator) in [("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")] {
             let (listed, mut seen) = (term[keys].clone(), BTreeSet::new());
-for key in listed.items().iter().filter(|key| labels.has(key.text()) && seen.insert(key.text())) {
+            for key in listed.items().iter().filter(|key| labels.has(key.text()) && seen.insert(key.text())) {
                 let requirement = json!({ "key": key, "operator": operator, "values": [labels[key.text()]] });
                 term.member_mut("labelSelector").push("matchExpressions", requirement);
             }
@@ -77,13 +58,16 @@ for key in listed.items().iter().filter(|key| labels.has(key.text()) && seen.ins
 pub(super) fn status(new: &mut Value, old: &Value) {
     new.member_mut("metadata").keep("ownerReferences", &old["metadata"]);
     let (status, old) = (new.member_mut("status"), &old["status"]);
-for key in ["qosClass", "observedGeneration"] { if !status.has(key) { status.keep(key, old); } }
+    for key in ["qosClass", "observedGeneration"] {
+        if !status.has(key) {
+            status.keep(key, old);
+        }
+    }
 }
 
 pub(super) fn ephemeral_containers(new: &mut Value, old: &Value) {
     let wanted = reset(new, old);
     new.member_mut("spec").keep("ephemeralContainers", &wanted);
-    new.with("spec", drop_disabled);
 }
 
 pub(super) fn resize(new: &mut Value, old: &Value) {

@@ -124,7 +124,7 @@ pub(super) fn check_pod_level(resources: Field, spec: Field, claims: &BTreeSet<&
     resources.with("claims", |used| check_claims(used, claims));
     check_amounts(resources, |name, amount| {
         let is_known = amount.passes(|amount| check_container_resource(name, amount));
-if is_known && !is_pod_level(name) {
+        if is_known && !is_pod_level(name) {
             amount.holding(&name.into()).unsupported(&["cpu", "hugepages-", "memory"]);
         }
     });

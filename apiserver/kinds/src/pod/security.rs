@@ -11,6 +11,7 @@ use crate::edit::Edit;
 use crate::format::{DESCENDING_PATH, DNS_SUBDOMAIN, Format};
 
 pub(super) const APP_ARMOR_PREFIX: &str = "container.apparmor.security.beta.kubernetes.io/";
+const HOST_PROCESS: &str = "securityContext.windowsOptions.hostProcess";
 const PROFILE_TYPES: &[&str] = &["Localhost", "RuntimeDefault", "Unconfined"];
 
 pub(super) fn check_pod(spec: Field) {
@@ -40,7 +41,9 @@ pub(super) fn check_pod(spec: Field) {
         });
     }
     if spec["shareProcessNamespace"].is_true() && spec["hostPID"].is_true() {
-        spec.at("shareProcessNamespace").invalid("ShareProcessNamespace and HostPID cannot both be enabled");
+        spec.at("shareProcessNamespace")
+            .called("securityContext.shareProcessNamespace")
+            .invalid("ShareProcessNamespace and HostPID cannot both be enabled");
     }
     if spec["hostUsers"] == false {
         const WHY: &str = "not allowed when `hostUsers` is false";
@@ -89,7 +92,7 @@ fn check_profile(profile: Field, format: Format) {
         "Localhost" if file.is_null() => file.missing("must be set when type is Localhost"),
         "Localhost" => _ = file.is(format),
         "" => {}
-_ if file.is_null() => {}
+        _ if file.is_null() => {}
         _ => file.invalid("can only be set when type is Localhost"),
     }
 }
@@ -128,13 +131,12 @@ fn check_os(os: Field, spec: Field) {
 
 /// On Windows, either every container runs as a process of the host, on its network, or none does.
 fn check_host_processes(spec: Field) {
-    const FLAG: &str = "securityContext.windowsOptions.hostProcess";
-    let of_pod = spec.dig(FLAG).as_bool();
+    let of_pod = spec.dig(HOST_PROCESS).as_bool();
     let (mut some, mut all) = (false, true);
     each_container(spec, &mut |container| {
-        let own = container.dig(FLAG).as_bool();
+        let own = container.dig(HOST_PROCESS).as_bool();
         if own.zip(of_pod).is_some_and(|(own, of_pod)| own != of_pod) {
-            container.at(FLAG).invalid("must be the same as the pod's hostProcess");
+            container.at(HOST_PROCESS).invalid("must be the same as the pod's hostProcess");
         }
         let is_host_process = own.or(of_pod) == Some(true);
         (some, all) = (some || is_host_process, all && is_host_process);
@@ -145,6 +147,19 @@ fn check_host_processes(spec: Field) {
     if some && !spec["hostNetwork"].is_true() {
         spec.at("hostNetwork").invalid("must be true for hostProcess containers");
     }
+}
+
+pub(crate) fn check_unprivileged(spec: Field) {
+    const WHY: &str = "disallowed by cluster policy; start Kelpie with --allow-privileged to allow it";
+    each_container(spec, &mut |container| {
+        let privileged = container.at("securityContext.privileged");
+        if privileged.is_true() {
+            privileged.forbidden(WHY);
+        }
+        if container.dig(HOST_PROCESS).is_true() || spec.dig(HOST_PROCESS).is_true() {
+            spec.forbidden(&format!("hostProcess is {WHY}"));
+        }
+    });
 }
 
 /// The annotations that held seccomp and AppArmor profiles before there were fields for them.

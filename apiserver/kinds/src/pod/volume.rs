@@ -99,9 +99,9 @@ pub(crate) fn check_source(kind: &str, source: Field) {
         "gitRepo" => _ = source.at("directory").is(DESCENDING_PATH),
         "nfs" => _ = source.at("path").is(ABSOLUTE_PATH),
         "csi" => {
-source.at("driver").max_bytes(63).is(DRIVER_NAME);
-source.with("nodePublishSecretRef", |secret| _ = secret.at("name").required());
-}
+            source.at("driver").max_bytes(63).is(DRIVER_NAME);
+            source.with("nodePublishSecretRef", |secret| _ = secret.at("name").required());
+        }
         "ephemeral" => check_ephemeral(source.at("volumeClaimTemplate")),
         _ => check_disk(kind, source),
     }
@@ -198,7 +198,7 @@ fn check_key_file(file: Field) {
 
 /// Upstream reports these without the file's index.
 fn check_downward_files(source: Field) {
- source["items"].items().iter().for_each(|file| check_downward_file(source.holding(file)));
+    source["items"].items().iter().for_each(|file| check_downward_file(source.holding(file)));
 }
 
 fn check_downward_file(file: Field) {

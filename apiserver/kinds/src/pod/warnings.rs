@@ -14,16 +14,21 @@ use crate::edit::Edit;
 const MOUNTED: [&str; 7] =
     ["emptyDir", "hostPath", "secret", "configMap", "downwardAPI", "projected", "persistentVolumeClaim"];
 
-/// Fields that nothing in Kelpie reads, and what follows from that.
+const WILL_NOT_START: &str = "nodes cannot provide it, so the pod will not start";
+
+/// Fields that nothing in Kelpie carries out, and what follows from that.
 const UNUSED_IN_SPEC: &[(&str, &str)] = &[
-    
     ("resourceClaims", "no devices are allocated"),
-    ("resources", "only the containers' own requests and limits count"),
+    ("resources.limits", "only the containers' own limits are enforced"),
+    ("runtimeClassName", WILL_NOT_START),
+    ("securityContext.fsGroupChangePolicy", "volumes get their group in the same way under either policy"),
 ];
-const UNUSED_IN_CONTAINER: &[(&str, &str)] =
-    &[("volumeDevices", "block devices are not attached"), ("resizePolicy", "a running container is not resized")];
+const UNUSED_IN_CONTAINER: &[(&str, &str)] = &[
+    ("volumeDevices", "block devices are not attached"),
+    ("resizePolicy", "new resources apply when the container next starts"),
+];
 const UNUSED_IN_SECURITY_CONTEXT: &[(&str, &str)] =
-    &[("seLinuxOptions", "no SELinux label is applied"), ("windowsOptions", "there are no Windows nodes")];
+    &[("seLinuxOptions", WILL_NOT_START), ("windowsOptions", "there are no Windows nodes")];
 
 const RENAMED_NODE_LABELS: [(&str, &str); 5] = [
     ("beta.kubernetes.io/arch", "kubernetes.io/arch"),
@@ -34,6 +39,12 @@ const RENAMED_NODE_LABELS: [(&str, &str); 5] = [
 ];
 
 pub(super) fn pod(pod: Field, old: &Value) {
+    if pod["spec"]["ephemeralContainers"] != old["spec"]["ephemeralContainers"] {
+        pod.at("spec.ephemeralContainers").only_stored("ephemeral containers are not started");
+    }
+    if !old.is_null() && resources_differ(&pod, old) {
+        pod.at("spec").warn("new resources apply when each container next starts");
+    }
     // A spec hardly changes, and a controller's pods repeat the template that was already warned about.
     if !old.is_null() || super::is_controlled(&pod) {
         return;
@@ -42,7 +53,14 @@ pub(super) fn pod(pod: Field, old: &Value) {
         pod.warn("this pod has no controller, so nothing will recreate it if its node dies; a Deployment would");
     }
     super::warn_name(pod, old);
-template(pod); }
+    template(pod);
+}
+
+fn resources_differ(new: &Value, old: &Value) -> bool {
+    super::containers(&new["spec"])
+        .zip(super::containers(&old["spec"]))
+        .any(|(new, old)| new["resources"] != old["resources"])
+}
 
 pub(super) fn template(template: Field) {
     for (key, annotation) in template.at("metadata.annotations").map() {
@@ -57,11 +75,22 @@ pub(super) fn template(template: Field) {
     let spec = template.at("spec");
     warn_unused(spec, UNUSED_IN_SPEC);
     warn_unused(spec.at("securityContext"), UNUSED_IN_SECURITY_CONTEXT);
+    warn_refused(spec.at("securityContext.supplementalGroupsPolicy"), "Strict");
+    if spec["hostUsers"] == false {
+        spec.at("hostUsers").holding(&true.into()).only_stored(WILL_NOT_START);
+    }
     placement(spec);
     spec.each("volumes", |volume| {
         for kind in volume.present(volume::SOURCES).filter(|kind| !MOUNTED.contains(kind)) {
-            volume.at(kind).only_stored("this kind of volume cannot be mounted, so the pod will not start"); }
-for files in ["secret.items", "configMap.items", "downwardAPI.items"] { warn_repeats(volume.at(files), "path", "overlapping paths: more than one file is"); }
+            volume.at(kind).only_stored(WILL_NOT_START);
+        }
+        warn_refused(volume.at("emptyDir.medium"), "HugePages");
+        if volume["emptyDir"]["medium"] != "Memory" {
+            volume.at("emptyDir.sizeLimit").only_stored("only a volume in memory is limited in size");
+        }
+        for files in ["secret.items", "configMap.items", "downwardAPI.items"] {
+            warn_repeats(volume.at(files), "path", "overlapping paths: more than one file is");
+        }
     });
     warn_repeats(spec.at("imagePullSecrets"), "name", "duplicate name");
     warn_repeats(spec.at("hostAliases"), "ip", "duplicate ip");
@@ -91,6 +120,13 @@ for files in ["secret.items", "configMap.items", "downwardAPI.items"] { warn_rep
 fn container(container: Field) {
     warn_unused(container, UNUSED_IN_CONTAINER);
     warn_unused(container.at("securityContext"), UNUSED_IN_SECURITY_CONTEXT);
+    container.each("volumeMounts", |mount| warn_refused(mount.at("recursiveReadOnly"), "Enabled"));
+    if container["securityContext"]["procMount"] == "Unmasked" {
+        container.at("securityContext.procMount").only_stored("/proc stays masked");
+    }
+    for (_, limit) in container.at("resources.limits").map().filter(|(name, _)| !matches!(*name, "cpu" | "memory")) {
+        limit.only_stored("only limits of CPU and memory are enforced");
+    }
     warn_repeats(container.at("env"), "name", "hides previous definition of");
     for list in ["resources.limits", "resources.requests"] {
         for name in ["memory", "ephemeral-storage"] {
@@ -106,21 +142,35 @@ fn placement(spec: Field) {
         }
     };
     spec.at("nodeSelector").map().for_each(|(label, field)| warn_renamed(label, field));
-spec.at("affinity.nodeAffinity").at(REQUIRED).each("nodeSelectorTerms", |term| { term.each("matchExpressions", |term| warn_renamed(term["key"].text(), term.at("key"))); });
-for side in ["affinity.podAffinity", "affinity.podAntiAffinity"] {
-spec.at(side).each(REQUIRED, warn_selects_nothing).each(PREFERRED, |weighted| warn_selects_nothing(weighted.at("podAffinityTerm")));
-}
-spec.each("topologySpreadConstraints", |constraint| {
+    spec.at("affinity.nodeAffinity").at(REQUIRED).each("nodeSelectorTerms", |term| {
+        term.each("matchExpressions", |term| warn_renamed(term["key"].text(), term.at("key")));
+    });
+    for side in ["affinity.podAffinity", "affinity.podAntiAffinity"] {
+        spec.at(side)
+            .each(REQUIRED, warn_selects_nothing)
+            .each(PREFERRED, |weighted| warn_selects_nothing(weighted.at("podAffinityTerm")));
+    }
+    spec.each("topologySpreadConstraints", |constraint| {
         warn_renamed(constraint["topologyKey"].text(), constraint.at("topologyKey"));
-warn_selects_nothing(constraint); }); }
+        warn_selects_nothing(constraint);
+    });
+}
 
 fn warn_selects_nothing(term: Field) {
- if !term.has("labelSelector") { term.at("labelSelector").warn("a null labelSelector results in matching no pod"); }
+    if !term.has("labelSelector") {
+        term.at("labelSelector").warn("a null labelSelector results in matching no pod");
+    }
 }
 
 fn warn_unused(holder: Field, unused: &[(&str, &str)]) {
     for (path, consequence) in unused {
         holder.at(path).unless_blank().only_stored(consequence);
+    }
+}
+
+fn warn_refused(field: Field, choice: &str) {
+    if field.text().starts_with(choice) {
+        field.only_stored(WILL_NOT_START);
     }
 }
 

@@ -18,15 +18,16 @@ pub(super) fn claim() -> BuiltIn {
         short_names: &["pvc"],
         generation: false,
         returns_deleted: true,
+        gated: &["spec.dataSourceRef.namespace"],
         defaults: default_claim,
         first_status: Some(|| json!({ "phase": "Pending" })),
         on_create: |claim, _| align_sources(claim.member_mut("spec")),
         on_update: |claim, _| align_sources(claim.member_mut("spec")),
         check: |claim| check_claim_spec(claim.at("spec")),
         check_update: |claim, old| {
-check_update(claim.at("spec"), old);
-claim.holding(&claim["spec"]).immutable(&old["spec"], &["volumeMode"]);
-},
+            check_update(claim.at("spec"), old);
+            claim.holding(&claim["spec"]).immutable(&old["spec"], &["volumeMode"]);
+        },
         check_status: |claim, _| {
             claim.at("status.capacity").map().for_each(|(_, amount)| _ = amount.non_negative_amount())
         },
@@ -64,7 +65,6 @@ pub(crate) fn default_claim_spec(spec: &mut Value) {
 
 /// `dataSourceRef` is the general form of `dataSource`, which takes only claims and snapshots.
 fn align_sources(spec: &mut Value) {
-    spec.omit("dataSourceRef.namespace");
     let (source, reference) = (&spec["dataSource"], &spec["dataSourceRef"]);
     let is_known = matches!(
         (source["apiGroup"].text(), source["kind"].text()),

@@ -60,14 +60,14 @@ fn check(class: Field) {
     if class["parameters"].has("") {
         class.at("parameters").invalid_text("", "a key may not be empty");
     }
-class.each("allowedTopologies", |term| {
- let mut keys = BTreeSet::new();
- term.each("matchLabelExpressions", |expression| {
-  expression.at("key").must_be(QUALIFIED_NAME).unique(&mut keys);
-  let mut values = BTreeSet::new();
-  expression.requires(&["values"]).each("values", |value| _ = value.unique(&mut values));
- });
-});
+    class.each("allowedTopologies", |term| {
+        let mut keys = BTreeSet::new();
+        term.each("matchLabelExpressions", |expression| {
+            expression.at("key").must_be(QUALIFIED_NAME).unique(&mut keys);
+            let mut values = BTreeSet::new();
+            expression.requires(&["values"]).each("values", |value| _ = value.unique(&mut values));
+        });
+    });
 }
 
 fn attributes_class() -> BuiltIn {
@@ -90,11 +90,12 @@ fn driver() -> BuiltIn {
     BuiltIn {
         unconditional_update: false,
         returns_deleted: true,
-        
+
+        gated: &["spec.nodeAllocatableUpdatePeriodSeconds"],
         defaults: |driver| {
             let spec =
                 driver.member_mut("spec").or("attachRequired", true).or("fsGroupPolicy", "ReadWriteOnceWithFSType");
-            spec.or("volumeLifecycleModes", json!(["Persistent"])).omit("nodeAllocatableUpdatePeriodSeconds");
+            spec.or("volumeLifecycleModes", json!(["Persistent"]));
             for flag in ["podInfoOnMount", "storageCapacity", "requiresRepublish", "seLinuxMount"] {
                 spec.or(flag, false);
             }
@@ -102,8 +103,11 @@ fn driver() -> BuiltIn {
         check: |driver| {
             driver.at("spec.fsGroupPolicy").one_of(&["File", "None", "ReadWriteOnceWithFSType"]);
             let mut audiences = BTreeSet::new();
-driver.each("spec.tokenRequests", |request| { request.at("audience").unique(&mut audiences); request.at("expirationSeconds").between(600..=1 << 32); });
-let modes = driver.at("spec.volumeLifecycleModes");
+            driver.each("spec.tokenRequests", |request| {
+                request.at("audience").unique(&mut audiences);
+                request.at("expirationSeconds").between(600..=1 << 32);
+            });
+            let modes = driver.at("spec.volumeLifecycleModes");
             modes.items().iter().for_each(|mode| _ = modes.holding(mode).one_of(&["Persistent", "Ephemeral"]));
         },
         check_update: |driver, old| _ = driver.immutable(old, &["spec.attachRequired", "spec.volumeLifecycleModes"]),
@@ -126,7 +130,12 @@ fn node_drivers() -> BuiltIn {
     BuiltIn {
         unconditional_update: false,
         returns_deleted: true,
-check: |node| { let mut names = BTreeSet::new(); node.each("spec.drivers", |driver| _ = driver.requires(&["name", "nodeID"]).at("name").max_bytes(63).is(DRIVER_NAME).unique(&mut names)); },
+        check: |node| {
+            let mut names = BTreeSet::new();
+            node.each("spec.drivers", |driver| {
+                _ = driver.requires(&["name", "nodeID"]).at("name").max_bytes(63).is(DRIVER_NAME).unique(&mut names)
+            });
+        },
         only_stored: NO_DRIVERS,
         layout: vec![NAME, column("Drivers", Cell::Count("spec.drivers")), AGE],
         ..BuiltIn::plain(Kind::cluster(GROUP, "v1", "CSINode", "csinodes"))
@@ -155,8 +164,8 @@ fn attachment() -> BuiltIn {
         first_status: Some(|| json!({ "attached": false })),
         check: |attachment| {
             attachment.at("spec.attacher").max_bytes(63).is(DRIVER_NAME);
-attachment.at("spec.source.persistentVolumeName").is(DNS_SUBDOMAIN);
-attachment.requires(&["spec.attacher", "spec.source"]).at("spec.nodeName").must_be(DNS_SUBDOMAIN);
+            attachment.at("spec.source.persistentVolumeName").is(DNS_SUBDOMAIN);
+            attachment.requires(&["spec.attacher", "spec.source"]).at("spec.nodeName").must_be(DNS_SUBDOMAIN);
         },
         check_update: |attachment, old| _ = attachment.immutable(old, &["spec"]),
         only_stored: NO_DRIVERS,

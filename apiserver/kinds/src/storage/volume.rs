@@ -121,8 +121,10 @@ fn check_update(object: Field, old: &Value) {
     if SOURCES.iter().any(|source| spec[source] != old[source]) {
         spec.at("persistentvolumesource").forbidden("spec.persistentvolumesource is immutable after creation");
     }
-    if old.has("volumeAttributesClassName") && !spec.has("volumeAttributesClassName") { spec.at("volumeAttributesClassName").forbidden("may not be removed"); }
-// Upstream leaves `spec` out of these paths.
+    if old.has("volumeAttributesClassName") && !spec.has("volumeAttributesClassName") {
+        spec.at("volumeAttributesClassName").forbidden("may not be removed");
+    }
+    // Upstream leaves `spec` out of these paths.
     object
         .holding(&spec)
         .immutable(old, if old.has("nodeAffinity") { &["volumeMode", "nodeAffinity"] } else { &["volumeMode"] });

@@ -29,6 +29,7 @@ pub(super) fn autoscaler() -> BuiltIn {
         short_names: &["hpa"],
         categories: &["all"],
         generation: false,
+        gated: &["spec.behavior.scaleUp.tolerance", "spec.behavior.scaleDown.tolerance"],
         defaults,
         first_status: Some(|| json!({ "desiredReplicas": 0, "currentMetrics": null })),
         check: |scaler| check(scaler.at("spec")),
@@ -56,11 +57,10 @@ pub(super) fn defaults(scaler: &mut Value) {
     let policy = |kind: &str, value: i64| json!({ "type": kind, "value": value, "periodSeconds": 15 });
     let spec = scaler.member_mut("spec").or("minReplicas", 1).or("metrics", vec![cpu_metric(&80.into())]);
     spec.with("behavior", |behavior| {
-        // Upstream 1.34 discards `tolerance` unless a feature gate is set.
         let up = behavior.member_mut("scaleUp").or("stabilizationWindowSeconds", 0).or("selectPolicy", "Max");
-        up.or("policies", vec![policy("Pods", 4), policy("Percent", 100)]).omit("tolerance");
+        up.or("policies", vec![policy("Pods", 4), policy("Percent", 100)]);
         let down = behavior.member_mut("scaleDown").or("selectPolicy", "Max");
-        down.or("policies", vec![policy("Percent", 100)]).omit("tolerance");
+        down.or("policies", vec![policy("Percent", 100)]);
     });
 }
 

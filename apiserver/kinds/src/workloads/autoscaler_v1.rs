@@ -5,6 +5,7 @@
 
 use kelpie_api::Kind;
 use kelpie_api::json::Json;
+use kelpie_api::time::Time;
 use serde_json::{Value, json};
 
 use super::autoscaler::{self, SOURCES, cpu_metric};
@@ -24,16 +25,16 @@ pub(super) fn autoscaler() -> BuiltIn {
         conversion: Some(Conversion { to_stored, from_stored }),
         defaults: |scaler| _ = scaler.member_mut("spec").or("minReplicas", 1),
         first_status: Some(|| json!({ "currentReplicas": 0, "desiredReplicas": 0 })),
-        on_create: |scaler, _| normalize(scaler),
-        on_update: |new, old| keep_annotations(new, old, [CURRENT_METRICS, CONDITIONS]),
+        on_create: |scaler, _| normalize(scaler, &Value::Null),
+        on_update: normalize,
         on_status: |new, old| keep_annotations(new, old, [METRICS, BEHAVIOR]),
         ..stored
     }
 }
 
 /// A round trip shows the default target, as a read would.
-fn normalize(scaler: &mut Value) {
-    keep_annotations(scaler, &Value::Null, [CURRENT_METRICS, CONDITIONS]);
+fn normalize(scaler: &mut Value, old: &Value) {
+    keep_annotations(scaler, old, [CURRENT_METRICS, CONDITIONS]);
     to_stored(scaler);
     from_stored(scaler);
 }
@@ -85,11 +86,12 @@ fn convert_metric(metric: &Value, figures: &str, direction: Direction) -> Value 
     let mut converted = json!({ "type": metric["type"].text() });
     for (_, member) in SOURCES.into_iter().filter(|(_, member)| metric.has(member)) {
         let source = converted.member_mut(member);
-        for (in_spec, in_status, in_v2) in renamings(member) {
-            let (in_v1, in_v2) = (if figures == "target" { *in_spec } else { *in_status }, in_v2.replace('*', figures));
+        for (in_spec, in_status, pattern) in renamings(member) {
+            let (in_v1, in_v2) =
+                (if figures == "target" { *in_spec } else { *in_status }, pattern.replace('*', figures));
             let (from, to) = if direction == Direction::ToV1 { (&*in_v2, in_v1) } else { (in_v1, &*in_v2) };
             let value = metric[member].dig(from);
-            if is_well_typed(&in_v2, value) {
+            if is_well_typed(pattern, value) {
                 *to.split('.').fold(&mut *source, |holder, key| holder.member_mut(key)) = value.clone();
             }
         }
@@ -102,13 +104,29 @@ fn convert_metric(metric: &Value, figures: &str, direction: Direction) -> Value 
     converted
 }
 
-/// An annotation's JSON has not been through the decoder.
-fn is_well_typed(path_in_v2: &str, value: &Value) -> bool {
-    match path_in_v2.rsplit('.').next() {
-        Some("averageUtilization") => value.is_i64(),
-        Some("value" | "averageValue") => value.quantity().is_some(),
-        Some("selector" | "describedObject") => value.is_object(),
-        _ => value.is_string(),
+/// An annotation's JSON has not been through the decoder, and a value of the wrong type, once stored, would
+/// break every client that lists autoscalers. In these structures a member's name settles its type.
+fn is_well_typed(name: &str, value: &Value) -> bool {
+    match (name, value) {
+        ("policies" | "conditions" | "matchExpressions", Value::Array(items)) => {
+            items.iter().all(|item| is_well_typed("", item))
+        }
+        ("values", Value::Array(items)) => items.iter().all(Value::is_string),
+        ("matchLabels", Value::Object(labels)) => labels.values().all(Value::is_string),
+        ("" | "scaleUp" | "scaleDown" | "metric.selector" | "describedObject", Value::Object(members)) => {
+            members.iter().all(|(key, member)| is_well_typed(key, member))
+        }
+        ("*.averageUtilization" | "value" | "periodSeconds" | "stabilizationWindowSeconds", _) => {
+            value.as_i64().is_some_and(|number| i32::try_from(number).is_ok())
+        }
+        ("*.value" | "*.averageValue", _) => value.quantity().is_some(),
+        ("lastTransitionTime", _) => value.is_null() || Time::parse(value.text()).is_some(),
+        (_, Value::String(_)) => {
+            let texts =
+                "apiVersion container key kind message metric.name name operator reason selectPolicy status type";
+            texts.split(' ').any(|known| known == name)
+        }
+        _ => false,
     }
 }
 
@@ -143,9 +161,10 @@ fn to_stored(scaler: &mut Value) {
     let mut metrics = to_v2(&metrics, "target");
     metrics.extend(spec.remove("targetCPUUtilizationPercentage").as_ref().map(cpu_metric));
     spec.set_or_omit("metrics", metrics);
-    if behavior.is_object() {
-        spec.set("behavior", recase(&behavior, str::make_ascii_lowercase));
-    }
+    spec.set_or_omit(
+        "behavior",
+        Some(recase(&behavior, str::make_ascii_lowercase)).filter(|behavior| is_well_typed("", behavior)),
+    );
 
     let status = scaler.member_mut("status");
     let mut current = to_v2(&current, "current");
@@ -155,10 +174,7 @@ fn to_stored(scaler: &mut Value) {
         );
     }
     status.set_or_omit("currentMetrics", current).or("currentMetrics", Value::Null);
-    status.set_or_omit(
-        "conditions",
-        conditions.items().iter().filter(|item| item.is_object()).cloned().collect::<Value>(),
-    );
+    status.set_or_omit("conditions", Some(conditions).filter(|conditions| is_well_typed("conditions", conditions)));
     if status["currentReplicas"] == 0 {
         status.omit("currentReplicas");
     }

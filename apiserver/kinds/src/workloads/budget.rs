@@ -11,7 +11,9 @@ use crate::{metadata, selector};
 pub(super) fn budget() -> BuiltIn {
     BuiltIn {
         short_names: &["pdb"],
-        unconditional_update: false, bare_finalizers: true, name: crate::format::PATH_SEGMENT,
+        unconditional_update: false,
+        bare_finalizers: true,
+        name: crate::format::PATH_SEGMENT,
         first_status: Some(
             || json!({ "disruptionsAllowed": 0, "currentHealthy": 0, "desiredHealthy": 0, "expectedPods": 0 }),
         ),

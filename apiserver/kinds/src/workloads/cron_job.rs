@@ -23,6 +23,7 @@ pub(super) fn cron_job() -> BuiltIn {
     BuiltIn {
         short_names: &["cj"],
         categories: &["all"],
+        pod_spec: Some("spec.jobTemplate.spec.template.spec"),
         defaults: |cron| {
             let spec = cron.member_mut("spec").or("concurrencyPolicy", "Allow").or("suspend", false);
             spec.or("successfulJobsHistoryLimit", 3).or("failedJobsHistoryLimit", 1);

@@ -19,6 +19,7 @@ pub(super) fn daemon_set() -> BuiltIn {
     BuiltIn {
         short_names: &["ds"],
         categories: &["all"],
+        pod_spec: Some("spec.template.spec"),
         defaults: |set| defaults(set.member_mut("spec")),
         first_status: Some(
             || json!({ "currentNumberScheduled": 0, "numberMisscheduled": 0, "desiredNumberScheduled": 0, "numberReady": 0 }),

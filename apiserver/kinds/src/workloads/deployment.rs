@@ -23,6 +23,7 @@ pub(super) fn deployment() -> BuiltIn {
     BuiltIn {
         short_names: &["deploy"],
         categories: &["all"],
+        pod_spec: Some("spec.template.spec"),
         scale: Some(Scale::REPLICAS),
         defaults: |deployment| defaults(deployment.member_mut("spec")),
         on_update: |new, old| {

@@ -21,9 +21,14 @@ const MAX_INDEXED: i64 = 100_000;
 
 pub(super) fn job() -> BuiltIn {
     BuiltIn {
-        categories: &["all"], returns_deleted: true,
+        categories: &["all"],
+        pod_spec: Some("spec.template.spec"),
+        returns_deleted: true,
         defaults: |job| defaults(job.member_mut("spec")),
-        on_create: |job, _| { generate_selector(job); super::inherit_labels(job); },
+        on_create: |job, _| {
+            generate_selector(job);
+            super::inherit_labels(job);
+        },
         on_update: |job, _| super::inherit_labels(job),
         check,
         check_create,
@@ -87,21 +92,26 @@ fn check(job: Field) {
     }
     if spec.at("selector").passes(selector::check) {
         super::check_selects_template(spec);
-if !spec["manualSelector"].is_true() { check_generated(spec, &job["metadata"]); }
-} }
+        if !spec["manualSelector"].is_true() {
+            check_generated(spec, &job["metadata"]);
+        }
+    }
+}
 
 fn check_generated(spec: Field, metadata: &Value) {
- let (labels, mut generated) = (spec.at("template.metadata.labels"), Value::Null);
- for (keys, value) in [(NAME_LABELS, &metadata["name"]), (UID_LABELS, &metadata["uid"])] {
-  for key in keys {
-   generated.set(key, value.clone());
-   match labels.key(key).needed() {
-    label if label.is_null() || label.value == value => {}
-    label => label.invalid(&format!("must be '{}'", value.text())),
-   }
-  }
- }
- if !selector::matches(&spec["selector"], &generated) { spec.at("selector").invalid("`selector` not auto-generated"); }
+    let (labels, mut generated) = (spec.at("template.metadata.labels"), Value::Null);
+    for (keys, value) in [(NAME_LABELS, &metadata["name"]), (UID_LABELS, &metadata["uid"])] {
+        for key in keys {
+            generated.set(key, value.clone());
+            match labels.key(key).needed() {
+                label if label.is_null() || label.value == value => {}
+                label => label.invalid(&format!("must be '{}'", value.text())),
+            }
+        }
+    }
+    if !selector::matches(&spec["selector"], &generated) {
+        spec.at("selector").invalid("`selector` not auto-generated");
+    }
 }
 
 fn check_create(job: Field) {

@@ -28,6 +28,7 @@ pub(super) fn replica_set() -> BuiltIn {
     BuiltIn {
         short_names: &["rs"],
         categories: &["all"],
+        pod_spec: Some("spec.template.spec"),
         scale: Some(Scale::REPLICAS),
         defaults: |set| _ = set.member_mut("spec").or("replicas", 1).with("template", pod::default_template),
         first_status: Some(|| json!({ "replicas": 0 })),
@@ -46,8 +47,10 @@ pub(super) fn replica_set() -> BuiltIn {
 pub(super) fn replication_controller() -> BuiltIn {
     let selector = Cell::Computed(|object| table::or(selector::labels_to_query(&object["spec"]["selector"]), NONE));
     BuiltIn {
-        short_names: &["rc"], returns_deleted: true,
+        short_names: &["rc"],
+        returns_deleted: true,
         categories: &["all"],
+        pod_spec: Some("spec.template.spec"),
         scale: Some(Scale { selector: selector::labels_to_query, ..Scale::REPLICAS }),
         defaults: default_controller,
         first_status: Some(|| json!({ "replicas": 0 })),

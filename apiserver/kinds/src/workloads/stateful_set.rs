@@ -1,5 +1,7 @@
 //! StatefulSet, and the ControllerRevisions in which it and DaemonSet keep their history.
 
+use std::collections::BTreeSet;
+
 use kelpie_api::json::Json;
 use kelpie_api::{Kind, kinds};
 use serde_json::{Value, json};
@@ -26,13 +28,17 @@ pub(super) fn stateful_set() -> BuiltIn {
     BuiltIn {
         short_names: &["sts"],
         categories: &["all"],
+        pod_spec: Some("spec.template.spec"),
         scale: Some(Scale::REPLICAS),
         name: DNS_LABEL,
+        gated: &["spec.updateStrategy.rollingUpdate.maxUnavailable"],
         defaults: |set| defaults(set.member_mut("spec")),
         first_status: Some(|| json!({ "replicas": 0, "availableReplicas": 0 })),
         check: |set| check(set.at("spec")),
-        check_create: |set| _ = set.each("spec.volumeClaimTemplates", |claim| storage::check_claim_spec(claim.at("spec"))),
-check_update: |set, old| {
+        check_create: |set| {
+            _ = set.each("spec.volumeClaimTemplates", |claim| storage::check_claim_spec(claim.at("spec")))
+        },
+        check_update: |set, old| {
             if !same_except(&set["spec"], &old["spec"], &MUTABLE) {
                 let mutable = MUTABLE.join("', '");
                 set.at("spec")
@@ -61,8 +67,7 @@ fn defaults(spec: &mut Value) {
         strategy.set("type", "RollingUpdate").or("rollingUpdate", json!({}));
     }
     if strategy["type"] == "RollingUpdate" {
-        // Upstream 1.34 discards `maxUnavailable` unless a feature gate is set.
-        strategy.with("rollingUpdate", |settings| _ = settings.or("partition", 0).omit("maxUnavailable"));
+        strategy.with("rollingUpdate", |settings| _ = settings.or("partition", 0));
     }
 }
 
@@ -81,7 +86,6 @@ fn check(spec: Field) {
         "OnDelete" => settings.invalid("only allowed for updateStrategy 'RollingUpdate'"),
         _ => strategy.invalid("must be 'RollingUpdate' or 'OnDelete'"),
     }
-    
 
     let selector = spec.at("selector");
     if selector.is_null() {
@@ -100,10 +104,10 @@ fn check(spec: Field) {
 
 /// The template as the controller uses it: with a volume for each claim, and its own host name.
 fn as_made(spec: &Value) -> Value {
-    let claims = spec["volumeClaimTemplates"].items().iter().map(|claim| claim["metadata"]["name"].text());
-    let claims: std::collections::BTreeSet<&str> = claims.collect();
+    let names = spec["volumeClaimTemplates"].items().iter().map(|claim| claim["metadata"]["name"].text());
+    let claims: BTreeSet<&str> = names.clone().collect();
     let own = spec.dig("template.spec.volumes").items().iter().filter(|volume| !claims.contains(volume["name"].text()));
-    let claimed = claims.iter().map(|name| json!({ "name": name, "persistentVolumeClaim": { "claimName": name } }));
+    let claimed = names.map(|name| json!({ "name": name, "persistentVolumeClaim": { "claimName": name } }));
     let mut template = spec["template"].clone();
     template
         .member_mut("spec")
