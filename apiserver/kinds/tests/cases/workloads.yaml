@@ -10,6 +10,57 @@ object:
     strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}}
     selector: {matchLabels: {app: web}, matchExpressions: [{key: app, operator: Exists}]}
     template: {metadata: {labels: {app: web}}, spec: {containers: [{name: web, image: "web:1"}]}}
+create:
+- gives:
+    metadata: {generation: 1}
+    spec:
+      template:
+        spec:
+          containers:
+          - terminationMessagePath: /dev/termination-log
+            terminationMessagePolicy: File
+            imagePullPolicy: IfNotPresent
+          restartPolicy: Always
+          terminationGracePeriodSeconds: 30
+          dnsPolicy: ClusterFirst
+          securityContext: {}
+          schedulerName: default-scheduler
+- set:
+    spec.replicas: -1
+    spec.template.metadata.labels.app: other
+    spec.template.spec.containers.0.name: Not_A_Label
+  faults:
+  - Invalid spec.replicas
+  - Invalid spec.template.metadata.labels
+  - Invalid spec.template.spec.containers[0].name
+- set: {spec.selector: null}
+  faults: [Invalid spec.template.metadata.labels, Required spec.selector]
+- set: {spec.selector: {}}
+  faults: [Invalid spec.selector]
+- set: {spec.strategy.type: Recreate}
+  faults: [Forbidden spec.strategy.rollingUpdate]
+- set: {spec.strategy.rollingUpdate.maxUnavailable: 0%}
+  faults: [Invalid spec.strategy.rollingUpdate.maxUnavailable]
+- set: {spec.strategy.rollingUpdate.maxUnavailable: 101%}
+  faults: [Invalid spec.strategy.rollingUpdate.maxUnavailable]
+- set: {spec.progressDeadlineSeconds: 1}
+  faults: [Invalid spec.progressDeadlineSeconds]
+- set: {spec.template.spec.restartPolicy: Never, spec.template.spec.activeDeadlineSeconds: 1}
+  faults: [Forbidden spec.template.spec.activeDeadlineSeconds, NotSupported spec.template.spec.restartPolicy]
+- set: {spec.template.spec.terminationGracePeriodSeconds: -1}
+  gives: {spec: {template: {spec: {terminationGracePeriodSeconds: -1}}}}
+- set: {spec.template.spec.serviceAccount: old}
+  gives: {spec: {template: {spec: {serviceAccountName: old, serviceAccount: old}}}}
+update:
+- set: {spec.selector.matchExpressions: null}
+  faults: [Invalid spec.selector]
+- set: {spec.replicas: 3}
+  gives: {metadata: {generation: 2}, spec: {replicas: 3}}
+- set: {spec.strategy.type: Recreate}
+  faults: [Forbidden spec.strategy.rollingUpdate]
+status:
+- set: {status: {replicas: 1, readyReplicas: 2, availableReplicas: 3}}
+  faults: [Invalid status.availableReplicas, Invalid status.readyReplicas]
 ---
 object:
   apiVersion: apps/v1
@@ -18,6 +69,28 @@ object:
   spec:
     selector: {matchLabels: {app: web}}
     template: {metadata: {labels: {app: web}}, spec: {containers: [{name: web, image: "web:1"}]}}
+create:
+- gives:
+    metadata: {generation: 1}
+    spec:
+      replicas: 1
+      template:
+        spec:
+          containers:
+          - terminationMessagePath: /dev/termination-log
+            terminationMessagePolicy: File
+            imagePullPolicy: IfNotPresent
+          restartPolicy: Always
+          terminationGracePeriodSeconds: 30
+          dnsPolicy: ClusterFirst
+          securityContext: {}
+          schedulerName: default-scheduler
+    status: {replicas: 0}
+- set: {spec.selector.matchLabels.app: other}
+  faults: [Invalid spec.template.metadata.labels]
+update:
+- set: {spec.selector.matchExpressions: [{key: app, operator: Exists}]}
+  faults: [Invalid spec.selector]
 ---
 object:
   apiVersion: v1
@@ -27,6 +100,25 @@ object:
     replicas: 0
     selector: {app: web}
     template: {metadata: {labels: {app: web}}, spec: {containers: [{name: web, image: "web:1"}]}}
+create:
+- gives:
+    metadata: {generation: 1, labels: {app: web}}
+    spec:
+      template:
+        spec:
+          containers:
+          - terminationMessagePath: /dev/termination-log
+            terminationMessagePolicy: File
+            imagePullPolicy: IfNotPresent
+          restartPolicy: Always
+          terminationGracePeriodSeconds: 30
+          dnsPolicy: ClusterFirst
+          securityContext: {}
+          schedulerName: default-scheduler
+    status: {replicas: 0}
+- set: {spec.template: null}
+  faults: [Required spec.template]
+- set: {spec.selector: null}
 ---
 object:
   apiVersion: apps/v1
@@ -44,6 +136,49 @@ object:
       spec: {volumes: [{name: tmp}], containers: [{name: db, image: "db:1", volumeMounts: [{name: data, mountPath: /data}]}]}
     volumeClaimTemplates:
     - {metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}
+create:
+- gives:
+    metadata: {generation: 1}
+    spec:
+      replicas: 1
+      template:
+        spec:
+          volumes: [{emptyDir: {}}]
+          containers:
+          - terminationMessagePath: /dev/termination-log
+            terminationMessagePolicy: File
+            imagePullPolicy: IfNotPresent
+          restartPolicy: Always
+          terminationGracePeriodSeconds: 30
+          dnsPolicy: ClusterFirst
+          securityContext: {}
+          schedulerName: default-scheduler
+      volumeClaimTemplates:
+      - {kind: PersistentVolumeClaim, apiVersion: v1, spec: {volumeMode: Filesystem}, status: {phase: Pending}}
+      revisionHistoryLimit: 10
+      persistentVolumeClaimRetentionPolicy: {whenScaled: Retain}
+    status: {replicas: 0, availableReplicas: 0}
+- set: {metadata.name: a.b}
+  faults: [Invalid metadata.name]
+- set: {spec.updateStrategy.type: OnDelete}
+  faults: [Invalid spec.updateStrategy.rollingUpdate]
+- set: {spec.volumeClaimTemplates: null}
+  faults: ['NotFound spec.template.spec.containers[0].volumeMounts[0].name']
+- set: {spec.volumeClaimTemplates.0.spec.accessModes: null}
+  faults: ['Required spec.volumeClaimTemplates[0].spec.accessModes']
+- set: {spec.updateStrategy.rollingUpdate.maxUnavailable: 2}
+- set:
+    spec.volumeClaimTemplates.1:
+      metadata: {name: Bad}
+      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+  faults: ['Invalid spec.template.spec.volumes[1].name']
+update:
+- set: {spec.serviceName: other}
+  faults: [Forbidden spec]
+- set: {spec.volumeClaimTemplates.0.spec.resources.requests.storage: 2Gi}
+  faults: [Forbidden spec]
+- set: {spec.replicas: 0, spec.template.spec.containers.0.image: 'db:2'}
+  gives: {metadata: {generation: 2}, spec: {replicas: 0, template: {spec: {containers: [{image: 'db:2'}]}}}}
 ---
 object:
   apiVersion: apps/v1
@@ -53,6 +188,30 @@ object:
     updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 1, maxSurge: 0}}
     selector: {matchLabels: {app: web}}
     template: {metadata: {labels: {app: web}}, spec: {containers: [{name: web, image: "web:1"}]}}
+create:
+- gives:
+    metadata: {generation: 1, annotations: {deprecated.daemonset.template.generation: '1'}}
+    spec:
+      template:
+        spec:
+          containers:
+          - terminationMessagePath: /dev/termination-log
+            terminationMessagePolicy: File
+            imagePullPolicy: IfNotPresent
+          restartPolicy: Always
+          terminationGracePeriodSeconds: 30
+          dnsPolicy: ClusterFirst
+          securityContext: {}
+          schedulerName: default-scheduler
+      revisionHistoryLimit: 10
+    status: {currentNumberScheduled: 0, numberMisscheduled: 0, desiredNumberScheduled: 0, numberReady: 0}
+- set: {spec.updateStrategy.rollingUpdate.maxSurge: 1}
+  faults: [Invalid spec.updateStrategy.rollingUpdate.maxSurge]
+- set: {spec.updateStrategy.rollingUpdate.maxUnavailable: 0}
+  faults: [Required spec.updateStrategy.rollingUpdate.maxUnavailable]
+update:
+- set: {spec.selector.matchExpressions: [{key: app, operator: Exists}]}
+  faults: [Invalid spec.selector]
 ---
 object:
   apiVersion: apps/v1
@@ -60,6 +219,15 @@ object:
   metadata: {name: db-1}
   revision: 1
   data: {spec: {a: b}}
+create:
+- set: {}
+- set: {data: null}
+  faults: [Required data]
+update:
+- set: {revision: 2}
+  gives: {revision: 2}
+- set: {data.spec.a: c}
+  faults: [Invalid data]
 ---
 object:
   apiVersion: batch/v1
@@ -67,6 +235,45 @@ object:
   metadata: {name: once}
   spec:
     template: {spec: {restartPolicy: Never, containers: [{name: work, image: "work:1"}]}}
+create:
+- gives:
+    metadata: {generation: 1, labels: {batch.kubernetes.io/job-name: once, job-name: once}}
+    spec:
+      parallelism: 1
+      completions: 1
+      backoffLimit: 6
+      manualSelector: false
+      template:
+        metadata: {labels: {batch.kubernetes.io/job-name: once, job-name: once}}
+        spec:
+          containers:
+          - terminationMessagePath: /dev/termination-log
+            terminationMessagePolicy: File
+            imagePullPolicy: IfNotPresent
+          terminationGracePeriodSeconds: 30
+          dnsPolicy: ClusterFirst
+          securityContext: {}
+          schedulerName: default-scheduler
+      completionMode: NonIndexed
+      suspend: false
+      podReplacementPolicy: TerminatingOrFailed
+- set: {spec.template.spec.restartPolicy: null}
+  faults: [Required spec.template.spec.restartPolicy]
+- set: {spec.selector: {matchLabels: {a: b}}, spec.template.metadata.labels: {a: b}}
+  faults: [Invalid spec.selector]
+- set: {spec.completionMode: Indexed, spec.parallelism: 2}
+  faults: [Required spec.completions]
+- set: {spec.backoffLimitPerIndex: 1, spec.successPolicy: {rules: [{succeededCount: 1}]}}
+  faults: [Invalid spec.backoffLimitPerIndex, Invalid spec.successPolicy]
+- set: {spec.template.metadata.labels: {a: b}}
+  gives: {metadata: {labels: {a: b}}, spec: {template: {metadata: {labels: {a: b}}}}}
+update:
+- set: {spec.completions: 2}
+  faults: [Invalid spec.completions]
+- set: {spec.parallelism: 2}
+  gives: {metadata: {generation: 2}, spec: {parallelism: 2}}
+- set: {spec.template.spec.nodeSelector: {a: b}}
+  faults: [Invalid spec.template]
 ---
 object:
   apiVersion: batch/v1
@@ -91,6 +298,41 @@ object:
     manualSelector: true
     selector: {matchLabels: {app: work}}
     template: {metadata: {labels: {app: work}}, spec: {restartPolicy: Never, nodeSelector: {a: b}, containers: [{name: work, image: "work:1"}]}}
+create:
+- gives:
+    metadata: {generation: 1}
+    spec:
+      podFailurePolicy: {rules: [{}, {onPodConditions: [{status: 'True'}]}]}
+      backoffLimit: 2147483647
+      template:
+        spec:
+          containers:
+          - terminationMessagePath: /dev/termination-log
+            terminationMessagePolicy: File
+            imagePullPolicy: IfNotPresent
+          terminationGracePeriodSeconds: 30
+          dnsPolicy: ClusterFirst
+          securityContext: {}
+          schedulerName: default-scheduler
+- set: {spec.successPolicy.rules.0.succeededCount: 4}
+  faults: ['Invalid spec.successPolicy.rules[0].succeededCount']
+- set: {spec.podFailurePolicy.rules.0.onExitCodes.values: [2, 0, 0]}
+  faults:
+  - Duplicate spec.podFailurePolicy.rules[0].onExitCodes.values[2]
+  - Invalid spec.podFailurePolicy.rules[0].onExitCodes.values
+  - Invalid spec.podFailurePolicy.rules[0].onExitCodes.values[1]
+  - Invalid spec.podFailurePolicy.rules[0].onExitCodes.values[2]
+- set: {spec.template.spec.restartPolicy: OnFailure}
+  faults: [Invalid spec.template.spec.restartPolicy]
+update:
+- set: {spec.completions: 6}
+  faults: [Invalid spec.completions]
+- set: {spec.completions: 6, spec.parallelism: 6}
+  gives: {metadata: {generation: 2}, spec: {parallelism: 6, completions: 6}}
+- set: {spec.template.spec.nodeSelector.a: c}
+  gives: {metadata: {generation: 2}, spec: {template: {spec: {nodeSelector: {a: c}}}}}
+- set: {spec.template.spec.containers.0.image: b}
+  faults: [Invalid spec.template]
 ---
 object:
   apiVersion: batch/v1
@@ -105,6 +347,61 @@ object:
       metadata: {labels: {a: b}}
       spec:
         template: {spec: {restartPolicy: Never, containers: [{name: work, image: "work:1"}]}}
+create:
+- gives:
+    metadata: {generation: 1}
+    spec:
+      suspend: false
+      jobTemplate:
+        spec:
+          template:
+            spec:
+              containers:
+              - terminationMessagePath: /dev/termination-log
+                terminationMessagePolicy: File
+                imagePullPolicy: IfNotPresent
+              terminationGracePeriodSeconds: 30
+              dnsPolicy: ClusterFirst
+              securityContext: {}
+              schedulerName: default-scheduler
+      successfulJobsHistoryLimit: 3
+      failedJobsHistoryLimit: 1
+- set: {spec.schedule: 61 * * * *}
+  faults: [Invalid spec.schedule]
+- set: {spec.schedule: '* * * *'}
+  faults: [Invalid spec.schedule]
+- set: {spec.schedule: 0 0 * * 7}
+  faults: [Invalid spec.schedule]
+- set: {spec.schedule: 0 0 L * *}
+  faults: [Invalid spec.schedule]
+- set: {spec.schedule: 5-1 * * * *}
+  faults: [Invalid spec.schedule]
+- set: {spec.schedule: '*/0 * * * *'}
+  faults: [Invalid spec.schedule]
+- set: {spec.schedule: '0/10 1,2-5/2 ? JAN-mar mon'}
+  gives: {spec: {schedule: '0/10 1,2-5/2 ? JAN-mar mon'}}
+- set: {spec.schedule: '@every 1h30m'}
+  gives: {spec: {schedule: '@every 1h30m'}}
+- set: {spec.schedule: '@every day'}
+  faults: [Invalid spec.schedule]
+- set: {spec.schedule: '@weekly'}
+  gives: {spec: {schedule: '@weekly'}}
+- set: {spec.schedule: TZ=UTC 0 0 * * *}
+  faults: [Invalid spec.schedule]
+- set: {spec.timeZone: Mars/Olympus}
+  faults: [Invalid spec.timeZone]
+- set: {spec.timeZone: Local}
+  faults: [Invalid spec.timeZone]
+- set: {spec.timeZone: UTC}
+  gives: {spec: {timeZone: UTC}}
+- set: {spec.timeZone: Etc/UTC}
+  gives: {spec: {timeZone: Etc/UTC}}
+- set: {spec.timeZone: US/Eastern}
+  gives: {spec: {timeZone: US/Eastern}}
+- set: {metadata.name: aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa}
+  faults: [Invalid metadata.name]
+- set: {spec.jobTemplate.spec.selector: {matchLabels: {a: b}}, spec.jobTemplate.spec.manualSelector: true}
+  faults: [Invalid spec.jobTemplate.spec.selector, NotSupported spec.jobTemplate.spec.manualSelector]
 ---
 object:
   apiVersion: autoscaling/v2
@@ -122,15 +419,48 @@ object:
     - {type: External, external: {metric: {name: queue, selector: {matchLabels: {a: b}}}, target: {type: Value, value: "5"}}}
     behavior:
       scaleDown: {stabilizationWindowSeconds: 60, selectPolicy: Min, policies: [{type: Pods, value: 1, periodSeconds: 60}]}
+create:
+- gives:
+    spec:
+      behavior:
+        scaleUp:
+          stabilizationWindowSeconds: 0
+          selectPolicy: Max
+          policies: [{type: Pods, value: 4, periodSeconds: 15}, {type: Percent, value: 100, periodSeconds: 15}]
+    status: {desiredReplicas: 0}
+- set: {spec.maxReplicas: 1}
+  faults: [Invalid spec.maxReplicas]
+- set: {spec.metrics.0.resource.target.averageValue: '1'}
+  faults: ['Forbidden spec.metrics[0].resource.target.averageValue']
+- set: {spec.metrics.0.type: Pods}
+  faults: ['Required spec.metrics[0].pods']
+- set: {spec.scaleTargetRef.apiVersion: null}
+  faults: [Invalid spec.scaleTargetRef.apiVersion]
+- set: {spec.behavior.scaleDown.policies.0.periodSeconds: 1801}
+  faults: ['Invalid spec.behavior.scaleDown.policies[0].periodSeconds']
 ---
 object:
   apiVersion: autoscaling/v1
   kind: HorizontalPodAutoscaler
   metadata: {name: simple}
   spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: absent}, maxReplicas: 5, targetCPUUtilizationPercentage: 50}
+create:
+- gives: {spec: {minReplicas: 1}, status: {currentReplicas: 0, desiredReplicas: 0}}
+- set: {spec.minReplicas: 6}
+  faults: [Invalid spec.maxReplicas]
+- set: {spec.targetCPUUtilizationPercentage: 0}
+  faults: ['Invalid spec.metrics[0].resource.target.averageUtilization']
 ---
 object:
   apiVersion: policy/v1
   kind: PodDisruptionBudget
   metadata: {name: web}
   spec: {minAvailable: 50%, unhealthyPodEvictionPolicy: AlwaysAllow, selector: {matchLabels: {app: other}}}
+create:
+- gives:
+    metadata: {generation: 1}
+    status: {disruptionsAllowed: 0, currentHealthy: 0, desiredHealthy: 0, expectedPods: 0}
+- set: {spec.maxUnavailable: 1}
+  faults: [Invalid spec]
+- set: {spec.minAvailable: 101%}
+  faults: [Invalid spec.minAvailable]
