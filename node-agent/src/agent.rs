@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::node::{self, Capacity, Node};
-use crate::runtime::{Docker, Owner, RuntimeKind, SharedRuntime, Simulated};
+use crate::runtime::{self, Owner, RuntimeKind, SharedRuntime, Simulated};
 use crate::sources::Sources;
 use crate::workers::Workers;
 use crate::{Error, machine, network, streams, volumes};
@@ -93,7 +93,7 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
             serve_network(&node, &config),
             async {
                 if is_real {
-                    tokio::join!(workers.sweep_for_ever(), node::check_runtime(&node), volumes::reclaim(&node));
+                    tokio::join!(workers.sweep_for_ever(), node::look_for_troubles(&node), volumes::reclaim(&node));
                 }
             },
         )
@@ -126,15 +126,14 @@ async fn connect(config: Config) -> Result<Node, Error> {
         isolated: config.isolated,
         service_range,
     };
-    let runtime: SharedRuntime = match (&simulation, config.runtime) {
-        (Some(simulation), _) => simulation.clone(),
-        (None, RuntimeKind::Cri) => return Err(Error::Config("this build has no CRI runtime; use Docker".into())),
-        (None, _) => Arc::new(Docker::connect(owner.clone()).await?),
+    let runtime: SharedRuntime = match &simulation {
+        Some(simulation) => simulation.clone(),
+        None => runtime::connect(config.runtime, owner.clone()).await?,
     };
     Ok(Node {
         runtime_kind: config.runtime,
         runtime_version: runtime.version().await?,
-        runtime_fault: watch::Sender::new(None),
+        troubles: watch::Sender::default(),
         writer: Writer::new(client.clone(), COMPONENT),
         recorder: Recorder::new(client.clone(), COMPONENT, &owner.node),
         sources: Sources::new(client.clone()),

@@ -40,6 +40,12 @@ pub fn cpu_time() -> Duration {
     Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
 }
 
+/// How many more processes and threads could be started.
+pub fn free_process_ids() -> Option<u64> {
+    let in_use: u64 = read("/proc/loadavg").split_once('/')?.1.split(' ').next()?.parse().ok()?;
+    Some(read("/proc/sys/kernel/pid_max").parse::<u64>().ok()?.saturating_sub(in_use))
+}
+
 pub fn os_image() -> String {
     let release = read("/etc/os-release");
     release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME=")).unwrap_or("Linux").trim_matches('"').to_owned()
@@ -67,8 +73,23 @@ pub fn primary_address() -> Option<IpAddr> {
     primary_address_in(&read("/proc/net/route"), &read("/proc/net/fib_trie")).map(IpAddr::V4)
 }
 
+/// An address as the kernel's table of routes writes it.
+fn hex(text: &str) -> Option<u32> {
+    u32::from_str_radix(text, 16).ok().map(u32::from_be)
+}
+
+/// The interface to which exactly this range is routed.
+pub fn interface_for(range: ipnet::IpNet) -> Option<String> {
+    let is = |text, address| hex(text).map(|bits| IpAddr::from(Ipv4Addr::from_bits(bits))) == Some(address);
+    read("/proc/net/route").lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [interface, to, _, _, _, _, _, mask, ..] if is(to, range.network()) && is(mask, range.netmask()) => {
+            Some(interface.into())
+        }
+        _ => None,
+    })
+}
+
 fn primary_address_in(routes: &str, trie: &str) -> Option<Ipv4Addr> {
-    let hex = |text: &str| u32::from_str_radix(text, 16).ok().map(u32::from_be);
     let gateway = routes.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [_, "00000000", gateway, ..] => hex(gateway),
         _ => None,

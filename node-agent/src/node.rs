@@ -2,28 +2,25 @@
 
 mod heartbeat;
 mod registration;
+mod troubles;
 mod usage;
 
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
+use kelpie_api::Name;
 use kelpie_client::{Client, Object, Recorder, View, Writer};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::Instant;
 
 pub use self::heartbeat::beat;
 pub use self::registration::keep_registered;
+pub use self::troubles::{Troubles, look_for_troubles};
 pub use self::usage::report_usage;
 use crate::machine;
 use crate::runtime::{Owner, RuntimeKind, SharedRuntime, Simulated};
 use crate::sources::Sources;
-
-const RUNTIME_CHECK_INTERVAL: Duration = Duration::from_secs(10);
-/// Pods outlive a restart of their runtime, and an unready node soon loses them. So the node waits this long.
-const RUNTIME_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Node {
     pub owner: Owner,
@@ -32,8 +29,8 @@ pub struct Node {
     pub runtime: SharedRuntime,
     pub runtime_kind: RuntimeKind,
     pub runtime_version: String,
-    /// Written by [`check_runtime`].
-    pub runtime_fault: watch::Sender<Option<String>>,
+    /// Written by [`look_for_troubles`].
+    pub troubles: watch::Sender<Troubles>,
     /// The same as `runtime`, if that is simulated.
     pub simulation: Option<Arc<Simulated>>,
     pub client: Client,
@@ -55,13 +52,17 @@ impl Node {
         self.view.lock().clone().unwrap_or_default()
     }
 
+    fn read<T: Default>(&self, read: impl FnOnce(&kelpie_api::node::Node) -> T) -> T {
+        self.object.borrow().as_ref().and_then(|node| node.as_ref()?.project()).map(read).unwrap_or_default()
+    }
+
     /// As the API has it.
     pub fn is_ready(&self) -> bool {
-        let object = self.object.borrow();
-        object
-            .as_ref()
-            .and_then(|node| node.as_ref()?.cast::<kelpie_api::node::Node>())
-            .is_some_and(|node| node.is_ready())
+        self.read(|node| node.is_ready())
+    }
+
+    pub fn pod_range(&self) -> Name {
+        self.read(|node| node.spec.pod_cidr.clone())
     }
 }
 
@@ -84,22 +85,6 @@ impl Capacity {
             storage_bytes: rustix::fs::statvfs(data_dir).map_or(0, |disk| (disk.f_blocks * disk.f_frsize) as i64),
             // Upstream's default, which leaves a /24 room to spare.
             pods: 110,
-        }
-    }
-}
-
-/// Notes when the runtime has been silent for so long that the node should take no more pods.
-pub async fn check_runtime(node: &Node) {
-    let mut answered_at = Instant::now();
-    loop {
-        tokio::time::sleep(RUNTIME_CHECK_INTERVAL).await;
-        let fault = node.runtime.version().await.err();
-        if fault.is_none() {
-            answered_at = Instant::now();
-        }
-        let fault = fault.filter(|_| answered_at.elapsed() > RUNTIME_PATIENCE).map(|error| error.0);
-        if *node.runtime_fault.borrow() != fault {
-            node.runtime_fault.send_replace(fault);
         }
     }
 }

@@ -3,6 +3,9 @@
 //! The runtime is the agent's only durable memory: all that it must know after a crash is in the
 //! labels of sandboxes and containers. A runtime sees only what is labelled with its cluster and node.
 
+#[cfg(test)]
+mod contract;
+mod cri;
 mod docker;
 mod labels;
 mod meter;
@@ -20,6 +23,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kelpie_api::Name;
 
+pub(crate) use self::cri::Cri;
 pub(crate) use self::docker::Docker;
 pub(crate) use self::simulated::{Script, Simulated};
 pub(crate) use self::specs::*;
@@ -116,8 +120,8 @@ pub(crate) trait Runtime: Send + Sync {
 
     async fn image(&self, name: &str) -> Result<Option<Image>>;
     async fn pull(&self, name: &str, login: Option<&Login>) -> Result<()>;
-    /// Loads an archive in the format of `docker save`.
-    async fn import(&self, archive: Vec<u8>) -> Result<()>;
+    /// Any number of agents may do this at once.
+    async fn import_local_image(&self) -> Result<()>;
 
     async fn create_container(&self, sandbox_id: &str, sandbox: &SandboxSpec, spec: &ContainerSpec) -> Result<Name>;
     /// A container whose command cannot be run is afterwards observed as exited, with the reason `StartError`.
@@ -140,6 +144,15 @@ pub(crate) trait Runtime: Send + Sync {
 }
 
 pub(crate) type SharedRuntime = Arc<dyn Runtime>;
+
+/// The error names the cause and the remedy.
+pub(crate) async fn connect(kind: RuntimeKind, owner: Owner) -> Result<SharedRuntime> {
+    Ok(match kind {
+        RuntimeKind::Docker => Arc::new(Docker::connect(owner).await?),
+        RuntimeKind::Cri => Arc::new(Cri::connect(owner).await?),
+        RuntimeKind::Simulated => Arc::new(Simulated::new(&owner.node)),
+    })
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Change {

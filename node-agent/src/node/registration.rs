@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::{Node, heartbeat};
+use super::{Node, Troubles, heartbeat};
 use crate::machine;
 
 /// The version of Kubernetes that this agent stands in for; charts and operators compare it.
@@ -23,18 +23,17 @@ const PAUSE: Backoff = Backoff { first: Duration::from_millis(100), most: Durati
 const MAX_LABEL_VALUE_BYTES: usize = 63;
 
 pub async fn keep_registered(node: &Node, mut acknowledged: watch::Receiver<Option<Instant>>) {
-    let (mut objects, mut faults) = (node.object.subscribe(), node.runtime_fault.subscribe());
+    let (mut objects, mut troubles) = (node.object.subscribe(), node.troubles.subscribe());
     let (facts, mut refusals) = (describe(node), 0u32);
     loop {
         // To claim to be Ready while beats do not arrive would only contradict the control plane.
         let _ = acknowledged.wait_for(|at| at.is_some_and(|at| at.elapsed() < heartbeat::INTERVAL * 3 / 2)).await;
-        let (listed, fault) = (objects.borrow_and_update().clone(), faults.borrow_and_update().clone());
-        let write =
-            listed.and_then(|object| plan(&facts, object.as_deref(), fault.as_deref(), Timestamp::now().into()));
+        let (listed, trouble) = (objects.borrow_and_update().clone(), troubles.borrow_and_update().clone());
+        let write = listed.and_then(|object| plan(&facts, object.as_deref(), &trouble, Timestamp::now().into()));
         let Some(write) = write else {
             tokio::select! {
                 _ = objects.changed() => continue,
-                _ = faults.changed() => continue,
+                _ = troubles.changed() => continue,
             }
         };
         match node.writer.write(write).await {
@@ -93,7 +92,7 @@ fn describe(node: &Node) -> Value {
 }
 
 /// The next write, if one is needed. What others have added, such as extended resources, is kept.
-fn plan(facts: &Value, stored: Option<&Object>, runtime_fault: Option<&str>, now: Time) -> Option<Write> {
+fn plan(facts: &Value, stored: Option<&Object>, troubles: &Troubles, now: Time) -> Option<Write> {
     let old = stored.map(Object::to_value).unwrap_or_default();
     let mut status = old["status"].clone();
     for (field, fact) in facts["status"].entries() {
@@ -102,16 +101,12 @@ fn plan(facts: &Value, stored: Option<&Object>, runtime_fault: Option<&str>, now
             other => *status.member_mut(field) = other.clone(),
         }
     }
-    let ready = match runtime_fault {
-        None => Condition::new("Ready", true, "KubeletReady", "the agent is running and beating"),
-        Some(fault) => {
-            Condition::new("Ready", false, "KubeletNotReady", format!("the container runtime is down: {fault}"))
-        }
-    };
     let mut conditions = Conditions::deserialize(&status["conditions"]).unwrap_or_default();
-    if conditions.get("Ready").is_none_or(|told| told.status != ready.status) {
-        conditions.set(Condition { last_heartbeat_time: Some(now), ..ready }, now);
-        status["conditions"] = json!(conditions);
+    for condition in troubles.conditions() {
+        if conditions.get(&condition.kind).is_none_or(|told| told.status != condition.status) {
+            conditions.set(Condition { last_heartbeat_time: Some(now), ..condition }, now);
+            status["conditions"] = json!(conditions);
+        }
     }
     let Some(stored) = stored else {
         return Some(Write::create(&kinds::NODE, "", json!({"metadata": facts["metadata"], "status": status})));
@@ -132,19 +127,19 @@ mod tests {
     #[test]
     fn repairs_only_what_is_its_own() {
         let facts = json!({"metadata": {"name": "n", "labels": {"a": "b"}}, "status": {"capacity": {"cpu": "2"}}});
-        let next = |node: &Value, fault| {
+        let next = |node: &Value, runtime| {
             let stored = Object::parse(kinds::NODE.into(), node.to_string().as_bytes()).unwrap();
-            plan(&facts, Some(&stored), fault, Time::from_unix(9))
+            plan(&facts, Some(&stored), &Troubles { runtime, ..Troubles::default() }, Time::from_unix(9))
         };
-        let mut node = plan(&facts, None, None, Time::from_unix(1)).unwrap().body;
+        let mut node = plan(&facts, None, &Troubles::default(), Time::from_unix(1)).unwrap().body;
         node["status"]["capacity"]["example.com/gpu"] = json!("1");
         assert_eq!(next(&node, None), None);
-        assert_eq!(next(&node, Some("gone")).unwrap().body["conditions"][0]["status"], "False");
+        assert_eq!(next(&node, Some("gone".into())).unwrap().body["conditions"][3]["status"], "False");
 
-        node["status"]["conditions"][0]["status"] = json!("Unknown");
+        node["status"]["conditions"][3]["status"] = json!("Unknown");
         let status = next(&node, None).unwrap().body;
         assert_eq!(
-            (&status["conditions"][0]["status"], &status["capacity"]),
+            (&status["conditions"][3]["status"], &status["capacity"]),
             (&json!("True"), &node["status"]["capacity"])
         );
 

@@ -11,17 +11,18 @@ use std::path::{Path, PathBuf};
 pub use self::security::check_pod;
 use super::context::{Context, Version};
 use super::spec::{Container, PodSpec};
-use crate::runtime::{ContainerSpec, Image, Limits, Mount, PodId, Processes, Run, SandboxSpec};
+use crate::runtime::{ContainerSpec, Image, Limits, Mount, Processes, Run, SandboxSpec};
 use crate::service::Service;
 use crate::volumes;
 
-pub fn sandbox(pod: &PodId, spec: &PodSpec, attempt: u32) -> SandboxSpec {
+pub fn sandbox(context: &Context, spec: &PodSpec, attempt: u32) -> SandboxSpec {
     let ports = spec.all_containers().flat_map(|container| &container.ports);
     let sysctls = spec.security_context.iter().flat_map(|security| &security.sysctls);
     SandboxSpec {
-        pod: pod.clone(),
+        pod: context.id.clone(),
         attempt,
-        hostname: names::hostname(pod, spec),
+        hostname: names::hostname(&context.id, spec),
+        address_range: context.node.pod_range(),
         host_network: spec.host_network,
         host_ipc: spec.host_ipc,
         processes: match (spec.host_pid, spec.share_process_namespace) {

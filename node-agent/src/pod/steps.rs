@@ -95,7 +95,7 @@ impl Job {
             if self.context.node.simulation.is_none() {
                 launch::check_pod(self.version.spec())?;
             }
-            let spec = launch::sandbox(&self.context.id, self.version.spec(), attempt);
+            let spec = launch::sandbox(&self.context, self.version.spec(), attempt);
             self.context.node.runtime.run_sandbox(&spec).await.map_err(|error| error.0)
         };
         let result = run.await.map_err(|error| format!("Failed to create pod sandbox: {error}"));
@@ -112,7 +112,7 @@ impl Job {
             Some(id) => id,
             None => {
                 let Some(spec) = self.prepare(wanted, run, &sandbox).await? else { return Ok(()) };
-                let around = launch::sandbox(&context.id, version.spec(), sandbox.attempt);
+                let around = launch::sandbox(&context, version.spec(), sandbox.attempt);
                 let id = runtime.create_container(&sandbox.id, &around, &spec).await;
                 let id = id.map_err(Refusal::because("CreateContainerError"))?;
                 context.tell(&run.name, "Created", format!("Created container: {}", run.name));

@@ -187,7 +187,7 @@ impl Runtime for Docker {
 
     async fn run_sandbox(&self, spec: &SandboxSpec) -> Result<()> {
         if self.image(local_image()).await?.is_none() {
-            self.import(local_archive()?).await?;
+            self.import_local_image().await?;
         }
         let network =
             if spec.host_network { "host".into() } else { network::ensure(&self.engine, &self.owner).await? };
@@ -235,10 +235,13 @@ impl Runtime for Docker {
         Ok(())
     }
 
-    async fn import(&self, archive: Vec<u8>) -> Result<()> {
+    async fn import_local_image(&self) -> Result<()> {
         let _turn = crate::machine::lock("docker-import").await?;
+        if self.image(local_image()).await?.is_some() {
+            return Ok(());
+        }
         let options = query::ImportImageOptions { quiet: true, ..Default::default() };
-        let mut progress = self.engine.import_image(options, bollard::body_full(archive.into()), None);
+        let mut progress = self.engine.import_image(options, bollard::body_full(local_archive()?.into()), None);
         while progress.try_next().await?.is_some() {}
         Ok(())
     }

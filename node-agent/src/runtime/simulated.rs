@@ -195,7 +195,7 @@ impl Runtime for Simulated {
         Ok(())
     }
 
-    async fn import(&self, _archive: Vec<u8>) -> Result<()> {
+    async fn import_local_image(&self) -> Result<()> {
         Ok(())
     }
 

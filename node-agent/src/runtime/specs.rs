@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use kelpie_api::Name;
 use kelpie_api::pod::ContainerPort;
 
 use super::{PodId, Run};
@@ -12,6 +13,8 @@ pub(crate) struct SandboxSpec {
     pub pod: PodId,
     pub attempt: u32,
     pub hostname: String,
+    /// The node's `podCIDR`, which may be empty. Docker has a range of its own.
+    pub address_range: Name,
     pub host_network: bool,
     pub host_ipc: bool,
     pub processes: Processes,

@@ -9,7 +9,7 @@ use kelpie_api::kinds;
 use serde_json::Value;
 
 use super::Refusal;
-use crate::image::{Reference, local_archive, local_image};
+use crate::image::{Reference, local_image};
 use crate::pod::memory::Pulls;
 use crate::pod::plan::BACK_OFF;
 use crate::pod::spec::{Container, PodSpec, PullPolicy};
@@ -63,7 +63,7 @@ pub async fn ensure(context: &Context, pod: &PodSpec, wanted: &Container, pulls:
 async fn pull(context: &Context, pod: &PodSpec, name: &str, reference: &Reference<'_>) -> Result<(), RuntimeError> {
     let runtime = &context.node.runtime;
     if name == local_image() {
-        return runtime.import(local_archive()?).await;
+        return runtime.import_local_image().await;
     }
     let mut found = Vec::new();
     for secret in &pod.image_pull_secrets {
