@@ -2,6 +2,7 @@
 
 mod api;
 mod cluster;
+mod containers;
 mod objects;
 
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 
 pub use self::api::{Api, MERGE};
 pub use self::cluster::Cluster;
+pub use self::containers::{BUSYBOX, RealCluster};
 pub use self::objects::{deployment, is_ready, name};
 
 /// Only a failing test waits this long, so it can be generous enough for a busy machine.

@@ -5,4 +5,6 @@
 mod harness;
 
 mod acceptance;
+mod containers;
 mod local_cluster;
+mod nodes;

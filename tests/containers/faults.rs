@@ -1,0 +1,81 @@
+//! A Deployment, applied with kubectl, through the death of a container, a node and all of Kelpie.
+
+use std::fs;
+
+use kelpie_api::json::Json;
+use kelpie_api::kinds;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::{container, fetch};
+use crate::harness::{BUSYBOX, RealCluster, deployment, is_ready, name, succeeds, until, wait_for};
+
+fn assert_each_serves(pods: &[Value]) {
+    for pod in pods {
+        assert_eq!(wait_for("a page", || fetch(pod, "/hostname")), name(pod));
+    }
+}
+
+fn heals(runtime: &str) {
+    let mut cluster = RealCluster::start(runtime, &["--eviction-delay=2s"]);
+    let mut web = deployment("web", 3, BUSYBOX);
+    let spec = &mut web["spec"]["template"]["spec"];
+    spec["containers"][0]["command"] = json!(["httpd", "-f", "-p", "8080", "-h", "/etc"]);
+    spec["terminationGracePeriodSeconds"] = json!(1);
+    let manifest = cluster.data_dir().with_file_name("web.json");
+    fs::write(&manifest, web.to_string()).unwrap();
+    succeeds(cluster.command("kubectl").arg("apply").arg("--filename").arg(&manifest));
+    succeeds(cluster.command("kubectl").args(["rollout", "status", "deployment/web", "--timeout=90s"]));
+    let pods = cluster.settled(3);
+    assert_each_serves(&pods);
+
+    cluster.kill_container(&pods[0]);
+    let restarted = wait_for("a restart", || {
+        cluster.get(&kinds::POD, name(&pods[0])).filter(|pod| is_ready(pod) && container(pod)["restartCount"] == 1)
+    });
+    assert_eq!(container(&restarted)["lastState"]["terminated"]["exitCode"], 137);
+    assert_eq!(restarted["status"]["podIP"], pods[0]["status"]["podIP"]);
+
+    let node = pods[1]["spec"]["nodeName"].text();
+    succeeds(&mut cluster.kelpie(&["chaos", "kill-node", node]));
+    until("three replicas elsewhere", || {
+        cluster.list(&kinds::POD).iter().filter(|pod| is_ready(pod) && pod["spec"]["nodeName"] != node).count() == 3
+    });
+    succeeds(&mut cluster.kelpie(&["chaos", "revive-node", node]));
+    let before = cluster.settled(3);
+    assert_eq!(cluster.count_containers(&pods[1]), 0, "the revived node has cleared its evicted pod away");
+
+    cluster.kill_everything();
+    assert_each_serves(&before);
+    cluster.start_again();
+    // Only a worker that has looked at its pod's containers reports on a new generation.
+    for pod in &before {
+        cluster.patch(&kinds::POD, name(pod), &json!({"spec": {"activeDeadlineSeconds": 3600}}));
+    }
+    until("the new agents' reports", || {
+        cluster.list(&kinds::POD).iter().all(|pod| pod["status"]["observedGeneration"] == 2)
+    });
+    let runs = |pods: &[Value]| pods.iter().map(|pod| container(pod).clone()).collect::<Vec<_>>();
+    assert_eq!(runs(&cluster.settled(3)), runs(&before), "the same containers, not restarted");
+
+    // A pod that is deleted by force while its agent hangs is known to the next agent only by its containers.
+    let orphan = &before[0];
+    let agent = orphan["spec"]["nodeName"].text().replace("node", "agent");
+    cluster.signal(&agent, Signal::STOP);
+    succeeds(cluster.command("kubectl").args(["delete", "pod", name(orphan), "--force", "--grace-period=0"]));
+    cluster.signal(&agent, Signal::KILL);
+    until("the orphan to go", || cluster.count_containers(orphan) == 0);
+    assert_each_serves(&cluster.settled(3));
+}
+
+#[test]
+#[ignore = "needs Docker, kubectl and busybox-static"]
+fn a_deployment_heals_on_docker() {
+    heals("docker");
+}
+
+#[test]
+#[ignore = "needs root, containerd, the CNI plugins, Docker, kubectl and busybox-static"]
+fn a_deployment_heals_on_containerd() {
+    heals("cri");
+}
