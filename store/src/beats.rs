@@ -180,3 +180,73 @@ impl Watcher {
         Some(changes)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::StreamExt;
+
+    use super::*;
+
+    const TERM: u64 = 1;
+
+    /// Lets time pass for a leader that is awake.
+    async fn pass(beats: &Beats, seconds: u32) {
+        for _ in 0..seconds * 2 {
+            sleep(Duration::from_millis(500)).await;
+            beats.tick(Some(TERM));
+        }
+    }
+
+    fn beat(beats: &Beats, term: u64, refresh: &[&str]) -> Vec<u64> {
+        let refresh = refresh.iter().map(ToString::to_string).collect();
+        let request = BeatRequest { refresh, ask: vec!["node/a".into(), "never".into()], ..BeatRequest::default() };
+        beats.beat(&request, term).unwrap().silent_ms
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_counts_only_while_the_leader_listens() {
+        let beats = Beats::default();
+        beats.tick(Some(TERM));
+        pass(&beats, 2).await;
+        assert_eq!(beat(&beats, TERM, &["node/a"]), [0, 2000]);
+        pass(&beats, 3).await;
+        assert_eq!(beat(&beats, TERM, &[]), [3000, 5000]);
+
+        sleep(2 * STALL).await;
+        assert_eq!(beat(&beats, TERM, &[]), [0, 0], "after a stall");
+        pass(&beats, 1).await;
+        assert_eq!(beat(&beats, TERM + 1, &[]), [0, 0], "after an election");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_watcher_gets_changes_under_its_prefix_until_a_stall() {
+        let beats = Arc::new(Beats::default());
+        beat(&beats, TERM, &["lease/x", "node/a", "other"]);
+        let mut changes = pin!(beats.clone().watch("node/".into(), Duration::from_secs(5), TERM));
+        let mut next = async || changes.next().await.map(|changes| (changes.alive.join(","), changes.silent.join(",")));
+        assert_eq!(next().await, Some(("node/a".into(), String::new())));
+        pass(&beats, 4).await;
+        assert_eq!(next().await, Some(Default::default()));
+        pass(&beats, 1).await;
+        beat(&beats, TERM, &["node/b"]);
+        assert_eq!(next().await, Some(("node/b".into(), "node/a".into())));
+
+        sleep(2 * STALL).await;
+        assert_eq!(next().await, None, "a stall must not pass for the silence of node/b");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn values_age_expire_and_are_bounded() {
+        let beats = Beats::default();
+        let value = |key: &str, bytes| SoftValue { key: key.into(), value: vec![0; bytes].into(), age_ms: 0 };
+        let put = vec![value("usage/a", 1), value("usage/huge", MAX_VALUE_BYTES), value("z", 1)];
+        beats.beat(&BeatRequest { put, ..BeatRequest::default() }, TERM).unwrap();
+        let read = BeatRequest { read_prefix: "usage/".into(), ..BeatRequest::default() };
+        pass(&beats, 59).await;
+        assert_eq!(beats.beat(&read, TERM).unwrap().values, [SoftValue { age_ms: 59_000, ..value("usage/a", 1) }]);
+        pass(&beats, 1).await;
+        assert_eq!(beats.beat(&read, TERM).unwrap().values, []);
+    }
+}

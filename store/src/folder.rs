@@ -12,7 +12,7 @@ use crate::log::{self, Log};
 use crate::state::{Image, Machine, snapshot};
 use crate::{Error, wire};
 
-const OWNER_FILE: &str = "member";
+pub const OWNER_FILE: &str = "member";
 const OWNER_MAGIC: &Magic = b"KELPIEME";
 /// Exists from before a folder's first file is made until after its last. Without it, a folder that has
 /// lost its owner file could not be told from one that was never finished and is safe to clear.

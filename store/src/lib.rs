@@ -20,6 +20,8 @@ mod log;
 mod member;
 mod raft;
 mod service;
+#[cfg(test)]
+mod simulation;
 mod state;
 
 /// Generated from `raft.proto`, `admin.proto` and `storage.proto`.
@@ -49,6 +51,7 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
         network: Arc::new(link::Tls(config.credentials.clone())),
         seed: fastrand::u64(..),
         limits: config::Limits::DEFAULT,
+        settings: raft::config(),
     };
     let member = member::Member::start(config, host).await?;
     let serving = kelpie_proto::serve(listener, tls, service::Router::new(&member), member.closed());

@@ -77,6 +77,8 @@ struct Known {
     /// What members have said about themselves since this start, by member id.
     introduced: BTreeMap<u64, wire::Seat>,
     short_of_space: BTreeSet<u64>,
+    /// This member leads, but sends nothing, so that the others can elect someone else.
+    muted: bool,
     channels: BTreeMap<String, Channel>,
 }
 
@@ -113,6 +115,14 @@ impl Peers {
             request
         });
         Link(Channel::new(addressed))
+    }
+
+    pub fn set_muted(&self, muted: bool) {
+        self.known.lock().muted = muted;
+    }
+
+    pub fn is_muted(&self) -> bool {
+        self.known.lock().muted
     }
 
     pub fn note_space(&self, id: u64, short: bool) {

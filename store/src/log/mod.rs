@@ -2,6 +2,8 @@
 
 mod index;
 mod segment;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::collections::VecDeque;
@@ -9,6 +11,7 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::{Stream, TryStreamExt, stream};
@@ -17,6 +20,7 @@ use openraft::type_config::TypeConfigExt;
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::index::Index;
@@ -30,6 +34,11 @@ use crate::disk::{Disk, numbered};
 use crate::error::Failure;
 use crate::raft::{Entry, LogId, Types, Vote};
 use crate::wire::{self, record::Record};
+
+/// An election is four syncs in a row, on several members. This leaves room for some to be slower.
+const SYNCS_PER_ELECTION: u32 = 8;
+/// One sync that hung must not keep a member from standing for long.
+const LONGEST_ELECTION: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
 pub struct Log(Arc<Shared>);
@@ -49,6 +58,8 @@ struct Inner {
     /// Absent once the writer has ended.
     queue: Option<Queue>,
     space: Space,
+    /// Until when the election that last changed the vote may still be under way.
+    electing_until: Instant,
 }
 
 /// Bounded by the leader's limit on proposals in flight, and by its window for each follower.
@@ -113,7 +124,12 @@ impl Log {
         }
 
         let marks = index.marks;
-        let inner = Mutex::new(Inner { index, queue: Some(Queue::default()), space: Space::default() });
+        let inner = Mutex::new(Inner {
+            index,
+            queue: Some(Queue::default()),
+            space: Space::default(),
+            electing_until: Instant::now(),
+        });
         let shared =
             Arc::new(Shared { disk, limits, failure, inner, queued: Notify::new(), closed: CancellationToken::new() });
         let log = Self(shared.clone());
@@ -130,6 +146,16 @@ impl Log {
 
     pub fn purged(&self) -> Option<LogId> {
         self.0.inner.lock().index.marks.purged.map(Into::into)
+    }
+
+    /// The latest vote. It is set before it is durable, and so before anyone is told of it.
+    pub fn vote(&self) -> Option<Vote> {
+        self.0.inner.lock().index.marks.vote.map(Into::into)
+    }
+
+    /// Whether, at the pace of this disk, the election that last changed the vote may still be under way.
+    pub fn is_electing(&self) -> bool {
+        Instant::now() < self.0.inner.lock().electing_until
     }
 
     pub fn space(&self) -> Space {
@@ -262,7 +288,7 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.0.inner.lock().index.marks.vote.map(Into::into))
+        Ok(self.vote())
     }
 }
 
@@ -279,7 +305,11 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.submit_and_wait(|index, _| index.marks.vote = Some((*vote).into())).await
+        let started = Instant::now();
+        self.submit_and_wait(|index, _| index.marks.vote = Some((*vote).into())).await?;
+        let electing_until = &mut self.0.inner.lock().electing_until;
+        *electing_until = (started + LONGEST_ELECTION.min(started.elapsed() * SYNCS_PER_ELECTION)).max(*electing_until);
+        Ok(())
     }
 
     /// Rides on the next batch. After a crash the mark may be behind, and the leader makes it good.

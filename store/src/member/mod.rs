@@ -40,6 +40,7 @@ pub struct Host {
     pub network: Arc<dyn Network>,
     pub seed: u64,
     pub limits: Limits,
+    pub settings: openraft::Config,
 }
 
 pub struct Member {
@@ -48,7 +49,7 @@ pub struct Member {
     pub folder: u64,
     pub raft: Raft,
     pub machine: Machine,
-    log: Log,
+    pub log: Log,
     writer: Mutex<Option<JoinHandle<()>>>,
     disk: Arc<dyn Disk>,
     limits: Limits,
@@ -67,11 +68,7 @@ pub struct Member {
 impl Member {
     /// Recovers the data folder. The member can then be served, but does nothing by itself until it runs.
     pub async fn start(config: Config, host: Host) -> Result<Arc<Self>, Error> {
-        Self::start_with(config, host, raft::config()).await
-    }
-
-    pub async fn start_with(config: Config, host: Host, settings: openraft::Config) -> Result<Arc<Self>, Error> {
-        let Host { disk, network, seed, limits } = host;
+        let Host { disk, network, seed, limits, settings } = host;
         let (failure, mut random) = (Failure::default(), Rng::with_seed(seed));
         let claimant = folder::new_owner(config.id, &config.credentials.ca_pem, &mut random);
         let open = {
@@ -82,7 +79,7 @@ impl Member {
         let writer = tokio::spawn(writer.run());
 
         let peers = Arc::new(Peers::new(network, &config.members));
-        let network = raft::Network { peers: peers.clone(), machine: machine.clone() };
+        let network = raft::Network { peers: peers.clone(), machine: machine.clone(), log: log.clone() };
         let settings = Arc::new(settings.validate().expect("the settings are constants"));
         let raft = Raft::new(config.id, settings, network, log.clone(), machine.clone()).await.map_err(|fatal| {
             log.close();

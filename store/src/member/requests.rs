@@ -11,7 +11,7 @@ use kelpie_proto::store::{
     BeatChanges, BeatRequest, BeatResponse, CommitRequest, CommitResponse, LeaderHint, RevisionRequest,
     RevisionResponse, Transaction, WatchBeatsRequest, WatchResponse,
 };
-use openraft::{LogIdOptionExt, RaftLogReader, ReadPolicy};
+use openraft::{LogIdOptionExt, ReadPolicy};
 use prost::Message;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
@@ -258,13 +258,7 @@ impl Member {
             return Err(Status::failed_precondition("this store member has not joined a cluster, so it has no data"));
         }
         if without_quorum {
-            // Entries that this member never saw committed may have been acknowledged all the same.
-            let tail = self.log.clone().try_get_log_entries(image.applied.next_index()..).await.map_err(unavailable)?;
-            for entry in tail {
-                if entry.log_id.index == image.applied.next_index() {
-                    image.apply(entry, &mut |_| {}).map_err(unavailable)?;
-                }
-            }
+            image.apply_rest(&mut self.log.clone()).await.map_err(unavailable)?;
         }
         Ok(stream::iter(snapshot::parts(image, self.limits.message_bytes)).map(Ok).boxed())
     }

@@ -65,6 +65,10 @@ impl Member {
     }
 
     async fn take(&self, step: Step, planned_on: &Membership) -> Result<(), Status> {
+        // A leader that has removed itself leads on for a moment, and openraft must not be asked to do more.
+        if planned_on.get_node(&self.config.id).is_none() {
+            return Err(unavailable("the leader is stepping down"));
+        }
         let unchanged = Precondition::LastMembershipLogId { last_membership_log_id: *planned_on.log_id() };
         self.raft.change_membership_if(step, false, [unchanged]).await.map(drop).map_err(unavailable)
     }

@@ -1,6 +1,7 @@
 //! openraft's types and settings, and their translation to the messages that go on the wire and the disk.
 
 mod network;
+mod runtime;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -17,10 +18,10 @@ use crate::state::{Answer, Machine};
 use crate::wire::{self, append_response::Refusal, entry::Payload};
 
 #[cfg(not(test))]
-type Runtime = openraft::TokioRuntime;
+type Runtime = runtime::Tokio;
 /// The same, except that election timeouts follow from a seed.
 #[cfg(test)]
-pub type Runtime = openraft_rt::deterministic_rng::DeterministicRng<openraft::TokioRuntime>;
+pub type Runtime = openraft_rt::deterministic_rng::DeterministicRng<runtime::Tokio>;
 
 openraft::declare_raft_types!(pub Types: D = wire::Proposal, R = Answer, Node = wire::Seat, AsyncRuntime = Runtime);
 
@@ -30,7 +31,7 @@ pub type LogId = LogIdOf<Types>;
 pub type Vote = VoteOf<Types>;
 pub type Membership = StoredMembershipOf<Types>;
 
-/// Also the time that a heartbeat may take. openraft's timer fires five times as often.
+/// openraft's timer fires five times as often, which is most of what an idle cluster costs.
 const HEARTBEAT: Duration = Duration::from_millis(150);
 /// A follower stands for election after the longer of these (the leader's lease) plus a time between them.
 const ELECTION_TIMEOUT: [Duration; 2] = [Duration::from_millis(300), Duration::from_millis(500)];
@@ -44,8 +45,6 @@ pub fn config() -> openraft::Config {
         election_timeout_min: shortest,
         election_timeout_max: longest,
         enable_pre_vote: Some(true),
-        // A leader that can send but not hear must fall silent, or its followers would never replace it.
-        quorum_loss_probe_interval: Some(4 * longest),
         // A restarted leader may have sent entries that it had not synced. If it carried on in its old
         // term, it would give their ids to other entries, and an acknowledged write would be lost.
         enable_leader_restore: Some(false),

@@ -21,6 +21,7 @@ use tonic::{Status, Streaming};
 
 use super::{Types, Vote, required};
 use crate::link::{Link, Peers};
+use crate::log::Log;
 use crate::state::Machine;
 use crate::state::snapshot::Snapshot;
 use crate::wire;
@@ -29,6 +30,8 @@ use crate::wire;
 const WINDOW: usize = 16;
 /// A follower that owes an answer for this long is called afresh. Long enough for a slow disk.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+/// A heartbeat does not wait for the follower's disk. The next is sent only after this one.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(500);
 /// After the last part of a snapshot, the follower still has to write all of it.
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(10);
 const INSTALL_TIMEOUT_PER_PART: Duration = Duration::from_millis(200);
@@ -37,6 +40,7 @@ const INSTALL_TIMEOUT_PER_PART: Duration = Duration::from_millis(200);
 pub struct Network {
     pub peers: Arc<Peers>,
     pub machine: Machine,
+    pub log: Log,
 }
 
 pub struct Client {
@@ -73,12 +77,29 @@ impl Client {
         self.network.peers.link(self.id, &self.seat)
     }
 
+    fn link_as_leader(&self) -> Result<Link, Status> {
+        if self.network.peers.is_muted() {
+            Err(Status::unavailable("this leader is keeping quiet"))
+        } else {
+            Ok(self.link())
+        }
+    }
+
+    async fn heartbeat(&self, request: wire::AppendRequest) -> Result<StreamAppendResult<Types>, Status> {
+        let response = timeout(HEARTBEAT_TIMEOUT, self.link_as_leader()?.raft().heartbeat(request)).await;
+        Ok(self.received(response.map_err(|_| late())??.into_inner()))
+    }
+
     fn received(&self, response: wire::AppendResponse) -> StreamAppendResult<Types> {
         self.network.peers.note_space(self.id, response.short_of_space);
         response.into_raft()
     }
 
     async fn elect(&self, request: VoteRequest<Types>, pre_vote: bool) -> Result<VoteResponse<Types>, Status> {
+        // On slow disks, fixed timeouts would have each election cut short by the next, for ever.
+        if pre_vote && self.network.log.is_electing() {
+            return Err(Status::unavailable("the last election may yet succeed"));
+        }
         let request = wire::ElectRequest {
             vote: Some(request.vote.into()),
             last: request.last_log_id.map(Into::into),
@@ -132,7 +153,8 @@ impl<'a, S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'a, S> 
         let (requests, queued) = mpsc::channel(WINDOW);
         let outgoing = stream::iter([first.into()]).chain(ReceiverStream::new(queued));
         let deadline = Instant::now() + ANSWER_TIMEOUT;
-        let opened = timeout(ANSWER_TIMEOUT, client.link().raft().append(outgoing)).await.map_err(|_| late())?;
+        let opened =
+            timeout(ANSWER_TIMEOUT, client.link_as_leader()?.raft().append(outgoing)).await.map_err(|_| late())?;
         Ok(Some(Self {
             client,
             input,
@@ -188,8 +210,7 @@ impl RaftNetworkV2<Types> for Client {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        let response = self.link().raft().heartbeat(wire::AppendRequest::from(request)).await.map_err(unreachable)?;
-        Ok(self.received(response.into_inner()).into())
+        Ok(self.heartbeat(request.into()).await.map_err(unreachable)?.into())
     }
 
     fn stream_append<'a, S>(

@@ -1,9 +1,12 @@
 //! The answering side of `raft.proto`.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use openraft::raft::{StreamAppendError, StreamAppendResult, TransferLeaderRequest, VoteRequest};
+use openraft::raft::{
+    AppendEntriesResponse, StreamAppendError, StreamAppendResult, TransferLeaderRequest, VoteRequest,
+};
 use tokio::time::timeout;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -16,6 +19,10 @@ use crate::{state, wire};
 
 /// A leader that stops in the middle of a snapshot must not leave half of it in memory here.
 const PART_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// openraft answers a heartbeat only after the syncs ahead of it. A slow disk should hold up neither reads
+/// nor the leader's lease, so past this the answer goes without it.
+const HEARTBEAT_PATIENCE: Duration = Duration::from_millis(5);
 
 fn stopped(cause: impl ToString) -> Status {
     Status::unavailable(cause.to_string())
@@ -42,10 +49,18 @@ impl Raft for Front {
 
     async fn heartbeat(&self, request: Request<wire::AppendRequest>) -> Reply<wire::AppendResponse> {
         let request = request.into_inner().into_raft()?;
-        let previous = request.prev_log_id;
-        let last = request.entries.last().map(|entry| entry.log_id).or(previous);
-        let response = self.0.raft.append_entries(request).await.map_err(stopped)?;
-        Ok(Response::new(respond(&self.0, response.into_stream_result(previous, last))))
+        if !request.entries.is_empty() {
+            return Err(Status::invalid_argument("a heartbeat has no entries"));
+        }
+        let (vote, previous) = (request.vote, request.prev_log_id);
+        let mut handled = pin!(self.0.raft.append_entries(request));
+        let response = match timeout(HEARTBEAT_PATIENCE, &mut handled).await {
+            Ok(response) => response,
+            // All that a heartbeat's answer says is that this member has voted for no one since.
+            Err(_) if self.0.log.vote() == Some(vote) => Ok(AppendEntriesResponse::Success),
+            Err(_) => handled.await,
+        };
+        Ok(Response::new(respond(&self.0, response.map_err(stopped)?.into_stream_result(previous, previous))))
     }
 
     async fn elect(&self, request: Request<wire::ElectRequest>) -> Reply<wire::ElectResponse> {

@@ -4,6 +4,8 @@ mod answers;
 mod history;
 mod image;
 pub mod snapshot;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::io;
