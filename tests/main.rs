@@ -6,5 +6,7 @@ mod harness;
 
 mod acceptance;
 mod containers;
+mod failover;
 mod local_cluster;
 mod nodes;
+mod operations;

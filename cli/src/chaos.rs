@@ -46,15 +46,18 @@ pub async fn run(command: Command) -> Result<()> {
 
 pub async fn kill_node(folder: &Folder, name: &str) -> Result<()> {
     let index = running_node(folder, name)?;
-    let agent = Role::Agent.name(index);
-    files::write_private(&folder.hold_file(&agent), "", Durability::Disposable)?;
-    if let Some(pid) = process::read_pid(&folder.pid_file(&agent)).filter(|pid| process::works_in(*pid, folder.root()))
-    {
-        let _ = rustix::process::kill_process(pid, Signal::KILL);
-        let dead = process::poll(PROCESS_TIMEOUT, || (!process::works_in(pid, folder.root())).then_some(()));
-        dead.await.with_context(|| format!("the agent of {name} does not die"))?;
-    }
+    hold_down(folder, &Role::Agent.name(index)).await?;
     down::kill_nodes(folder, &folder.record()?, index..index + 1).await
+}
+
+/// Kills a service. The supervisor leaves it down until its hold file is removed.
+pub async fn hold_down(folder: &Folder, service: &str) -> Result<()> {
+    files::write_private(&folder.hold_file(service), "", Durability::Disposable)?;
+    let pid = process::read_pid(&folder.pid_file(service)).filter(|pid| process::works_in(*pid, folder.root()));
+    let Some(pid) = pid else { return Ok(()) };
+    let _ = rustix::process::kill_process(pid, Signal::KILL);
+    let dead = process::poll(PROCESS_TIMEOUT, || (!process::works_in(pid, folder.root())).then_some(()));
+    dead.await.with_context(|| format!("{service} does not die"))
 }
 
 pub async fn revive_node(folder: &Folder, name: &str) -> Result<()> {

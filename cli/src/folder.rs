@@ -15,7 +15,7 @@ use crate::process;
 const FORMAT: u64 = 1;
 const RECORD: &str = "cluster.json";
 /// What Kelpie makes in the folder, besides the record and the numbered folders of members and nodes.
-const OWN_ENTRIES: [&str; 4] = ["kubeconfig", "logs", "pki", "run"];
+const OWN_ENTRIES: [&str; 5] = ["kubeconfig", "logs", "pki", "replaced", "run"];
 
 #[derive(clap::Args)]
 pub struct FolderArgs {
@@ -50,9 +50,17 @@ pub struct Record {
     /// Where the store members listened at the last start, by id.
     #[serde(default)]
     pub store_addresses: Vec<String>,
+    /// The data has been restored into one member since the last start, so any number of others can join it.
+    #[serde(default)]
+    pub restored: bool,
 }
 
 impl Record {
+    /// One from a backup, unless it is of a newer format.
+    pub fn parse(json: &[u8]) -> Option<Self> {
+        serde_json::from_slice(json).ok().filter(|record: &Self| record.format <= FORMAT)
+    }
+
     pub fn runtime(&self) -> Option<RuntimeKind> {
         self.runtime.as_ref()?.parse().ok()
     }
@@ -89,6 +97,7 @@ impl Folder {
                 nodes: None,
                 runtime: None,
                 store_addresses: vec![],
+                restored: false,
             };
             folder.save(&record)?;
         }
@@ -205,6 +214,11 @@ impl Folder {
 
     pub fn store_dir(&self, index: u16) -> PathBuf {
         self.root.join(format!("store-{index}"))
+    }
+
+    /// Where store folders go that have been replaced. They stay until the cluster is purged.
+    pub fn replaced_dir(&self) -> PathBuf {
+        self.root.join("replaced")
     }
 
     pub fn node_dir(&self, index: u16) -> PathBuf {

@@ -5,6 +5,7 @@ mod demo;
 mod down;
 mod files;
 mod folder;
+mod operate;
 mod process;
 mod services;
 mod target;
@@ -40,6 +41,15 @@ enum Command {
     Up(up::Args),
     /// Stop a cluster started by `up`, and remove its containers.
     Down(down::Args),
+    /// Show the store's leader, lag and size, and the health of each service.
+    Status(operate::status::Args),
+    /// List, promote, remove or replace the store's members.
+    #[command(subcommand)]
+    Member(operate::member::Command),
+    /// Save a cluster's data and keys in one private file, while it runs or not.
+    Backup(operate::backup::BackupArgs),
+    /// Bring a cluster back from a backup.
+    Restore(operate::backup::RestoreArgs),
     /// Break a cluster on purpose.
     #[command(subcommand)]
     Chaos(chaos::Command),
@@ -82,6 +92,10 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Demo(args) => demo::run(args).await,
             Command::Up(args) => up::run(args).await,
             Command::Down(args) => down::run(args).await,
+            Command::Status(args) => operate::status::run(args).await,
+            Command::Member(command) => operate::member::run(command).await,
+            Command::Backup(args) => operate::backup::backup(args).await,
+            Command::Restore(args) => operate::backup::restore(args),
             Command::Chaos(command) => chaos::run(command).await,
             Command::Store(args) => services::store(args).await,
             Command::Apiserver(args) => services::apiserver(args).await,

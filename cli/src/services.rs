@@ -1,7 +1,7 @@
 //! The commands that run one service alone. `kelpie up` starts these as its children.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -29,9 +29,14 @@ struct TlsArgs {
 
 impl TlsArgs {
     fn load(&self) -> Result<Credentials> {
-        let identity = read_text(&self.identity)?;
-        Ok(Credentials { ca_pem: read_text(&self.ca)?, certificate_pem: identity.clone(), key_pem: identity })
+        read_credentials(&self.ca, &self.identity)
     }
+}
+
+/// `identity` holds both a certificate and its key.
+pub fn read_credentials(ca: &Path, identity: &Path) -> Result<Credentials> {
+    let identity = read_text(identity)?;
+    Ok(Credentials { ca_pem: read_text(ca)?, certificate_pem: identity.clone(), key_pem: identity })
 }
 
 /// `500ms`, `5s` or `1m30s`; a bare number is seconds. At most a day, which no timer overflows on.

@@ -122,6 +122,8 @@ impl Cluster {
         let services = layout.services(args)?;
         let retired_nodes = layout.nodes..record.nodes.unwrap_or_default();
         down::kill_nodes(&folder, &record, retired_nodes.clone()).await?;
+        // From now on, a cluster without any store folder has lost its data.
+        files::create_private_dir(&folder.store_dir(0))?;
         layout.remember(&mut record);
         folder.save(&record)?;
 
@@ -162,8 +164,15 @@ impl Cluster {
 
 /// Settles what the flags leave open.
 async fn decide(args: &Args, folder: &Folder, record: &Record) -> Result<Layout> {
+    // Starting empty would have the agents remove every running pod.
+    if record.members.is_some() && folder.numbered("store")?.is_empty() {
+        bail!(
+            "{} has lost the folders of all its store members; run `kelpie restore` with a backup, or start afresh after `kelpie down --purge`",
+            folder.root().display()
+        );
+    }
     let members = match (args.members, record.members) {
-        (Some(asked), Some(held)) if asked != held => bail!(
+        (Some(asked), Some(held)) if asked != held && !record.restored => bail!(
             "{} holds a cluster of {held} members, not {asked}; leave out --members, or move the data with `kelpie backup` and `kelpie restore`",
             folder.root().display()
         ),

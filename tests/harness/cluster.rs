@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use kelpie_client::Kubeconfig;
 use rustix::process::{Pid, Signal};
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Api, kelpie, wait_for};
@@ -85,6 +86,35 @@ impl Cluster {
     /// Returns the id of the process that got the signal.
     pub fn signal(&self, service: &str, signal: Signal) -> Pid {
         wait_for(service, || self.pid(service).filter(|pid| rustix::process::kill_process(*pid, signal).is_ok()))
+    }
+
+    /// `kill -9` of a service, which then stays down until it is released.
+    pub fn hold_down(&self, service: &str) {
+        fs::write(self.data_dir().join(format!("run/{service}.hold")), "").unwrap();
+        self.signal(service, Signal::KILL);
+    }
+
+    pub fn release(&self, service: &str) {
+        fs::remove_file(self.data_dir().join(format!("run/{service}.hold"))).unwrap();
+    }
+
+    /// What `kelpie status` says once every service is healthy.
+    #[track_caller]
+    pub fn healthy(&self) -> Value {
+        wait_for("every service to be healthy", || {
+            let printed = self.kelpie(&["status", "-o", "json"]).output().unwrap().stdout;
+            serde_json::from_slice::<Value>(&printed).ok().filter(|status| status["health"] == "healthy")
+        })
+    }
+
+    /// The name of the leading `store` or `controller-manager`, once every service is healthy.
+    #[track_caller]
+    pub fn leader(&self, role: &str) -> String {
+        let status = self.healthy();
+        match role {
+            "store" => format!("store-{}", status["store"]["leader"]),
+            _ => status["controllerLeader"].as_str().unwrap().to_owned(),
+        }
     }
 
     /// A `kelpie` command about this cluster.

@@ -15,6 +15,16 @@ pub fn deployment(name: &str, replicas: usize, image: &str) -> Value {
     })
 }
 
+pub fn replica_set(name: &str, replicas: usize) -> Value {
+    let mut set = deployment(name, replicas, "app:1");
+    set["kind"] = "ReplicaSet".into();
+    set
+}
+
+pub fn config_map(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"name": name}})
+}
+
 pub fn name(object: &Value) -> &str {
     object["metadata"]["name"].text()
 }

@@ -43,6 +43,7 @@ pub struct Layout {
 impl Layout {
     pub fn remember(&self, record: &mut Record) {
         record.members = Some(self.members());
+        record.restored = false;
         record.port = Some(self.port);
         record.nodes = Some(self.nodes);
         record.store_addresses.clone_from(&self.stores);
