@@ -48,11 +48,11 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// The REST figures for requests are upstream's; the gRPC ones leave room for 5,000 agents.
+    /// A request that waits costs a few kilobytes and no thread. The gRPC figures leave room for 5,000 agents.
     pub fn new() -> Self {
         Self {
-            reads: Pool::new(400, "requests"),
-            writes: Pool::new(200, "requests"),
+            reads: Pool::new(1024, "requests"),
+            writes: Pool::new(1024, "requests"),
             leases: Pool::new(1024, "requests"),
             body_bytes: Pool::new(64 << 20, "large requests"),
             watches: Pool::new(10_000, "watches"),

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kelpie_api::json::Json;
 use kelpie_api::{Cause, Name, Status, kinds};
 use kelpie_fields::FieldValidation;
-use kelpie_fields::definition::{self, Version};
+use kelpie_fields::definition::{self, Version, field_at};
 use kelpie_kinds::{BuiltIn, Part, metadata, table};
 use serde_json::{Value, json};
 
@@ -132,10 +132,10 @@ impl Resource {
     /// The scale subresource of an object.
     pub fn scale(&self, object: &Value) -> Value {
         let (observed, selector) = match (self.rules().and_then(|rules| rules.scale.as_ref()), self.custom()) {
-            (Some(scale), _) => (at(object, scale.status_replicas).int(), scale.selector(object)),
+            (Some(scale), _) => (field_at(object, scale.status_replicas).int(), scale.selector(object)),
             (None, custom) => custom.and_then(|custom| custom.scale.as_ref()).map_or_else(Default::default, |scale| {
-                let selector = scale.label_selector.as_ref().map_or("", |path| at(object, path).text());
-                (at(object, &scale.status_replicas).int(), selector.to_owned())
+                let selector = scale.label_selector.as_ref().map_or("", |path| field_at(object, path).text());
+                (field_at(object, &scale.status_replicas).int(), selector.to_owned())
             }),
         };
         let mut scale =
@@ -156,12 +156,12 @@ impl Resource {
 
     /// Null if the count is not set, or the kind has none.
     pub fn replicas<'a>(&self, object: &'a Value) -> &'a Value {
-        self.replicas_path().map_or(&Value::Null, |path| at(object, path))
+        self.replicas_path().map_or(&Value::Null, |path| field_at(object, path))
     }
 
     pub fn set_replicas(&self, object: &mut Value, replicas: i64) {
         if let Some(path) = self.replicas_path() {
-            *steps(path).fold(object, |value, step| value.member_mut(step)) = json!(replicas);
+            *path.split('.').filter(|step| !step.is_empty()).fold(object, |value, step| value.member_mut(step)) = json!(replicas);
         }
     }
 
@@ -183,7 +183,7 @@ impl Resource {
         let text = |found: &Value| {
             if found.is_string() || found.is_null() { found.text().to_owned() } else { found.to_string() }
         };
-        fields.map(|field| text(at(&value, field))).collect()
+        fields.map(|field| text(field_at(&value, field))).collect()
     }
 
     /// A Table's `columnDefinitions`.
@@ -217,10 +217,3 @@ impl Resource {
     }
 }
 
-fn steps(dotted: &str) -> impl Iterator<Item = &str> {
-    dotted.trim_start_matches('.').split('.')
-}
-
-fn at<'a>(object: &'a Value, dotted: &str) -> &'a Value {
-    steps(dotted).fold(object, |value, step| &value[step])
-}

@@ -66,7 +66,8 @@ impl Link {
         let revision = Revision(message.revision);
         if let Some(part) = message.snapshot {
             loading.get_or_insert_with(Snapshot::new).load(part.entries);
-            if let Some(loaded) = loading.take_if(|_| part.last) {
+            // What readers have seen must never be taken back, whichever member speaks.
+            if let Some(loaded) = loading.take_if(|_| part.last).filter(|_| revision >= cache.snapshot().revision) {
                 cache.replace(loaded, revision);
             }
         } else if loading.is_none() {

@@ -25,20 +25,22 @@ use crate::catalog::{no_such_method, no_such_resource};
 use crate::server::Server;
 
 pub async fn handle(server: Arc<Server>, request: Request<Incoming>) -> Response<Body> {
+    let query = Query::parse(request.uri().query().unwrap_or_default());
+    let style = negotiate::style(request.headers(), &query);
     let mut warnings = Vec::new();
-    let response = respond(server, request, &mut warnings).await.unwrap_or_else(|status| reply::failure(&status));
-    reply::with_warnings(response, warnings)
+    let response = respond(server, request, query, &mut warnings).await.unwrap_or_else(|status| reply::failure(&status));
+    reply::with_warnings(reply::restyle(response, style).await, warnings)
 }
 
 /// The path of every REST request.
 async fn respond(
     server: Arc<Server>,
     request: Request<Incoming>,
+    query: Query,
     warnings: &mut Vec<String>,
 ) -> Result<Response<Body>, Status> {
     let (head, body) = request.into_parts();
     let route = Route::parse(head.uri.path())?;
-    let query = Query::parse(head.uri.query().unwrap_or_default());
     // Probes carry no credentials, and must be answered under any load.
     if let Some(response) = health::public(&server, &route, &query).await {
         return Ok(response);

@@ -1,17 +1,41 @@
-//! Chooses the form of a reply from the `Accept` header. Replies are always JSON.
+//! Chooses the form of a reply from the `Accept` header. Replies are JSON or YAML, never protobuf: every
+//! client that asks for that also takes JSON.
 
 use http::HeaderMap;
-use http::header::ACCEPT;
+use http::header::{ACCEPT, USER_AGENT};
 use kelpie_api::Status;
 
+use super::query::Query;
 use crate::view::{Form, Included};
+use crate::write::JSON;
 
-/// One entry of `Accept` that JSON satisfies, with the parameters that ask for another type of object.
+pub const YAML: &str = "application/yaml";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    Compact,
+    Indented,
+    Yaml,
+}
+
+/// People get indented JSON: those who ask, and, as upstream, those who use curl, wget or a browser.
+pub fn style(headers: &HeaderMap, query: &Query) -> Style {
+    let agent = headers.get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
+    let is_person = || ["curl", "Wget", "Mozilla"].iter().any(|program| agent.starts_with(program.as_bytes()));
+    match wishes(headers).first() {
+        Some(wish) if wish.yaml => Style::Yaml,
+        _ if query.boolean("pretty").unwrap_or_else(is_person) => Style::Indented,
+        _ => Style::Compact,
+    }
+}
+
+/// One entry of `Accept` that can be met, with the parameters that ask for another type of object.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Wish<'a> {
     pub kind: &'a str,
     pub group: &'a str,
     pub version: &'a str,
+    pub yaml: bool,
 }
 
 /// The most wanted first.
@@ -29,8 +53,8 @@ pub fn wishes(headers: &HeaderMap) -> Vec<Wish<'_>> {
 
 fn parse(entry: &str) -> Option<(f32, Wish<'_>)> {
     let mut parts = entry.split(';').map(str::trim);
-    parts.next().filter(|media| matches!(*media, "application/json" | "application/*" | "*/*"))?;
-    let (mut quality, mut wish) = (1.0, Wish::default());
+    let media = parts.next().filter(|media| matches!(*media, JSON | YAML | "application/*" | "*/*"))?;
+    let (mut quality, mut wish) = (1.0, Wish { yaml: media == YAML, ..Wish::default() });
     for (key, value) in parts.filter_map(|part| part.split_once('=')) {
         match key {
             "as" => wish.kind = value,
@@ -63,7 +87,7 @@ pub fn form(headers: &HeaderMap, include_object: &str, is_list: bool) -> Result<
             _ => {}
         }
     }
-    let message = format!("only the following media types are accepted: application/json, also as Table or {partial}");
+    let message = format!("only the following media types are accepted: {JSON}, {YAML}, also as Table or {partial}");
     Err(Status::new(406, "NotAcceptable", message))
 }
 

@@ -4,12 +4,14 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WARNING};
 use http::{HeaderValue, Response, StatusCode};
-use http_body::Frame;
-use http_body_util::{Full, StreamBody};
+use http_body::{Body as _, Frame};
+use http_body_util::{BodyExt, Collected, Full, StreamBody};
 use kelpie_api::Status;
 use serde_json::Value;
 use tonic::body::Body;
 
+use super::negotiate::{Style, YAML};
+use crate::cache::MAX_OBJECT_BYTES;
 use crate::write::JSON;
 
 /// Python's `http.client` gives up at 100 headers, and proxies at a few kilobytes of them.
@@ -43,6 +45,24 @@ fn build(code: u16, content_type: &'static str, body: Body) -> Response<Body> {
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, private"));
     response
+}
+
+/// A streamed body stays as it is, which is also valid YAML: restyling it would need it all in memory.
+pub async fn restyle(response: Response<Body>, style: Style) -> Response<Body> {
+    let is_whole = response.body().size_hint().exact().is_some_and(|length| length <= MAX_OBJECT_BYTES as u64);
+    if style == Style::Compact || !is_whole || response.headers().get(CONTENT_TYPE).is_none_or(|it| it != JSON) {
+        return response;
+    }
+    let (mut head, body) = response.into_parts();
+    let compact = body.collect().await.map(Collected::to_bytes).unwrap_or_default();
+    let restyled = serde_json::from_slice(&compact).ok().and_then(|value: Value| match style {
+        Style::Yaml => serde_saphyr::to_string(&value).ok(),
+        _ => Some(format!("{value:#}\n")),
+    });
+    if style == Style::Yaml {
+        head.headers.insert(CONTENT_TYPE, HeaderValue::from_static(YAML));
+    }
+    Response::from_parts(head, Body::new(Full::new(restyled.map_or(compact, Bytes::from))))
 }
 
 pub fn with_warnings(mut response: Response<Body>, warnings: Vec<String>) -> Response<Body> {

@@ -1,6 +1,7 @@
 //! The verbs on resources.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, HeaderName, USER_AGENT};
 use http::request::Parts;
@@ -8,6 +9,8 @@ use http::{Method, Response};
 use hyper::body::Incoming;
 use kelpie_api::{Cause, CauseKind, Name, Status, kinds};
 use kelpie_fields::FieldValidation;
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
 
 use super::query::{self, Query};
@@ -24,6 +27,8 @@ use crate::view::{Form, View};
 use crate::write::{Action, Caller, DeleteOptions, JSON, Preconditions, Write};
 
 const APPLY: &str = "application/apply-patch+yaml";
+/// How long a client may take to read a list. It is upstream's time-out for requests.
+const MAX_LIST_DURATION: Duration = Duration::from_secs(60);
 
 /// An authenticated request about a resource.
 pub struct Call {
@@ -230,9 +235,17 @@ fn send_list(page: Page, form: Form, slot: Slot) -> Result<Response<Body>, Statu
     if chunks.peek().is_none() {
         return Ok(reply::bytes(200, JSON, first));
     }
-    // A long list pins its objects until the client has read it, so it counts as in flight until then.
-    let rest = chunks.inspect(move |_| {
-        let _held = &slot;
-    });
-    Ok(reply::stream(tokio_stream::iter([Ok(first)].into_iter().chain(rest))))
+    // A long list pins its objects and its slot. The connection does not poll us while the client is not
+    // reading, so it takes a task to let go of them in time.
+    let unsent = Arc::new(Mutex::new(Some(([Ok(first)].into_iter().chain(chunks), slot))));
+    let expiring = unsent.clone();
+    let expiry = AbortOnDropHandle::new(tokio::spawn(async move {
+        tokio::time::sleep(MAX_LIST_DURATION).await;
+        expiring.lock().take();
+    }));
+    Ok(reply::stream(tokio_stream::iter(std::iter::from_fn(move || {
+        let _held = &expiry;
+        let too_slow = || Some(Err(Status::new(504, "Timeout", "the list was not read in time")));
+        unsent.lock().as_mut().map_or_else(too_slow, |(chunks, _)| chunks.next())
+    }))))
 }

@@ -29,6 +29,8 @@ pub struct DeleteOptions {
     grace_seconds: Option<i64>,
     propagation: Option<Propagation>,
     preconditions: Preconditions,
+    /// Callers who use `orphanDependents: false` expect 202 for an object that lingers.
+    legacy_cascade: bool,
     pub dry_run: bool,
 }
 
@@ -39,6 +41,19 @@ impl DeleteOptions {
         }
         let schema = schema_of(Kind { group: "".into(), ..DELETE_OPTIONS })?;
         Self::read(&schema.decode(content_type, body, FieldValidation::Ignore, &mut Vec::new())?)
+    }
+
+    fn check(&self, kind: &Kind, object: &Object) -> Result<(), Status> {
+        let (field, wanted, found, guess) = match (&self.preconditions.uid, self.preconditions.revision) {
+            (Some(uid), _) if *uid != object.uid => ("UID", uid.to_string(), object.uid.to_string(), "deleted and then recreated"),
+            (_, Some(wanted)) if wanted != object.revision => ("ResourceVersion", wanted.to_string(), object.revision.to_string(), "modified"),
+            _ => return Ok(()),
+        };
+        let why = format!(
+            "the {field} in the precondition ({wanted}) does not match the {field} in record ({found}). \
+             The object might have been {guess}"
+        );
+        Err(Status::conflict(&Kind { plural: kind.kind.clone(), ..kind.clone() }, &object.key.name, why))
     }
 
     /// From a well-typed `DeleteOptions`.
@@ -70,6 +85,7 @@ impl DeleteOptions {
             grace_seconds: options["gracePeriodSeconds"].as_i64(),
             propagation,
             preconditions: Preconditions::stated(&options["preconditions"])?,
+            legacy_cascade: *orphan == false,
             dry_run: !dry_run.items().is_empty(),
         })
     }
@@ -99,7 +115,7 @@ impl Plan<'_> {
         draft: &mut Draft,
     ) -> Result<Done, Status> {
         let resource = &self.resource;
-        options.preconditions.check(&resource.kind, current)?;
+        options.check(&resource.kind, current)?;
         if resource.is(&kinds::JOB) && options.propagation.is_none() {
             let warning = "child pods are preserved by default when jobs are deleted; \
                 set propagationPolicy=Background to remove them or set propagationPolicy=Orphan to suppress this warning";
@@ -113,7 +129,7 @@ impl Plan<'_> {
             if !current.is_stored_as(&stored) {
                 draft.put(&resource.table, &current.key, stored.clone());
             }
-            return Ok(self.show(200, vec![stored], current.revision));
+            return Ok(self.show(if options.legacy_cascade { 202 } else { 200 }, vec![stored], current.revision));
         }
         self.remove(current, draft);
         if resource.rules().is_some_and(|rules| rules.returns_deleted) {

@@ -32,7 +32,7 @@ struct BudgetSpec {
 
 impl Plan<'_> {
     pub async fn evict(&self, draft: &mut Draft) -> Result<Done, Status> {
-        let mut eviction = self.decode(&schema_of(EVICTION)?, draft)?;
+        let mut eviction = self.decode_eviction(draft)?;
         if eviction["metadata"]["name"].text().is_empty() {
             *eviction.member_mut("metadata").member_mut("name") = json!(self.name());
         }
@@ -58,6 +58,17 @@ impl Plan<'_> {
             draft.transaction.operations.clear();
         }
         Ok(Done::posted())
+    }
+
+    /// Upstream still takes the older version, which has the same fields, and tools still send it.
+    fn decode_eviction(&self, draft: &mut Draft) -> Result<Value, Status> {
+        let schema = schema_of(EVICTION)?;
+        self.decode(&schema, draft).or_else(|refusal| {
+            let older = serde_json::from_slice(&self.write.body).ok().filter(|body: &Value| body["apiVersion"] == "policy/v1beta1");
+            let mut eviction = older.ok_or(refusal)?;
+            eviction.remove("apiVersion");
+            schema.conform(&mut eviction, self.write.validation, &mut draft.warnings).map(|()| eviction)
+        })
     }
 }
 

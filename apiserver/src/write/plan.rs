@@ -145,6 +145,10 @@ impl Plan<'_> {
         }
         match metadata["name"].text() {
             written if target.name.is_empty() || written == target.name => Ok(()),
+            "" => Err(Status::bad_request(format!(
+                "the name of the object ({} based on URL) was undeterminable: name must be provided",
+                target.name
+            ))),
             written => Err(Status::bad_request(format!(
                 "the name of the object ({written}) does not match the name on the URL ({})",
                 target.name

@@ -13,16 +13,18 @@ use kelpie_api::{Cause, CauseKind, Status};
 use serde_json::{Value, json};
 
 use super::Draft;
-use crate::cache::CLAIM_PREFIX;
 
 const NODE_PORTS: RangeInclusive<u32> = 30_000..=32_767;
+/// Both begin with [`crate::cache::CLAIM_PREFIX`].
+const ADDRESS_CLAIMS: &str = "~address/";
+const PORT_CLAIMS: &str = "~port/";
 
 fn address_claim(address: u32) -> String {
-    format!("{CLAIM_PREFIX}address/{}", Ipv4Addr::from(address))
+    format!("{ADDRESS_CLAIMS}{}", Ipv4Addr::from(address))
 }
 
 fn port_claim(port: u32) -> String {
-    format!("{CLAIM_PREFIX}port/{port}")
+    format!("{PORT_CLAIMS}{port}")
 }
 
 fn claims(service: &Value) -> BTreeSet<String> {
@@ -105,7 +107,8 @@ impl Allocator<'_> {
             let picked = picked.ok_or_else(|| Status::internal("failed to allocate a serviceIP: range is full"))?;
             spec["clusterIP"] = json!(Ipv4Addr::from(picked));
         } else if let Ok(address) = written.parse::<Ipv4Addr>().map(u32::from)
-            && !self.held.contains(&address_claim(address))
+            // Validation refuses a change of address, which says more than that the new one is taken.
+ && !self.held.iter().any(|claim| claim.starts_with(ADDRESS_CLAIMS))
         {
             let fault = match () {
                 () if !(first..=last).contains(&address) => {

@@ -95,7 +95,7 @@ impl Plan<'_> {
         self.server.access.authorize(&draft.snapshot, &self.caller.user, &attributes)?;
         if let Some(uid) = Preconditions::stated(&new["metadata"])?.uid {
             let why =
-                format!("uid mismatch: the provided object specified UID {uid}, and no existing object was found");
+                format!("uid mismatch: the provided object specified uid {uid}, and no existing object was found");
             return Err(self.conflict(why));
         }
         new.member_mut("metadata").remove("resourceVersion");
