@@ -7,6 +7,7 @@ mod harness;
 mod acceptance;
 mod containers;
 mod failover;
+mod api_server;
 mod local_cluster;
 mod nodes;
 mod operations;

@@ -1,0 +1,80 @@
+//! Serving the kinds that CustomResourceDefinitions add.
+
+use http::Method;
+use kelpie_api::Kind;
+use kelpie_api::json::Json;
+use kelpie_api::kinds::CUSTOM_RESOURCE_DEFINITION as DEFINITION;
+use kelpie_proto::control::{self, Subscription, WatchRequest};
+use serde_json::{Value, json};
+
+use super::{code, grpc, named, server};
+use crate::harness::{Cluster, assert_contains, until};
+
+const ORANGE: Kind = Kind::namespaced("example.com", "v1", "Orange", "oranges");
+const OLD_ORANGE: Kind = Kind::namespaced("example.com", "v1alpha1", "Orange", "oranges");
+
+fn definition(plural: &str, kind: &str, spec_fields: &Value) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": {"type": "object", "properties": spec_fields}}}});
+    let version = |name: &str| json!({"name": name, "served": true, "storage": name == "v1", "schema": schema});
+    json!({"metadata": {"name": format!("{plural}.example.com")}, "spec": {"group": "example.com", "scope": "Namespaced",
+        "names": {"plural": plural, "kind": kind}, "versions": [version("v1alpha1"), version("v1")]}})
+}
+
+fn orange(kind: &Kind, name: &str) -> Value {
+    json!({"apiVersion": kind.api_version(), "kind": kind.kind, "metadata": {"name": name}, "spec": {}})
+}
+
+#[test]
+fn a_kind_is_served_everywhere_at_once_and_until_its_definition_goes() {
+    let cluster = Cluster::start(&["--nodes=0", "--members=3"]);
+    let [first, second, third] = [0, 1, 2].map(|index| server(&cluster, index));
+    for api in [&first, &second, &third] {
+        api.read("/api").unwrap();
+    }
+    let everything = Some(control::Resource { plural: "*".into(), ..Default::default() });
+    let subscriptions = vec![Subscription { resource: everything, metadata_only: true, ..Default::default() }];
+    let mut stream = third.block_on(grpc(&third).watch(WatchRequest { subscriptions, after_revision: 0 })).unwrap().into_inner();
+
+    first.create(&DEFINITION, &definition("oranges", "Orange", &json!({})));
+    second.create(&OLD_ORANGE, &orange(&OLD_ORANGE, "a"));
+    assert_eq!(third.read("/apis/example.com").unwrap()["preferredVersion"]["version"], "v1");
+    assert_eq!(third.get(&ORANGE, "a").unwrap()["apiVersion"], "example.com/v1");
+    assert_eq!(code(&second, Method::POST, &DEFINITION.path("", ""), &definition("twins", "Orange", &json!({}))), 422);
+
+    let coloured = definition("oranges", "Orange", &json!({"colour": {"type": "string", "default": "red"}}));
+    first.patch(&DEFINITION, "oranges.example.com", &coloured);
+    assert_eq!(second.list(&OLD_ORANGE)[0]["spec"], json!({"colour": "red"}), "a new default shows on old objects");
+
+    first.delete(&DEFINITION, "oranges.example.com");
+    assert_ne!(code(&second, Method::POST, &ORANGE.path("default", ""), &orange(&ORANGE, "late")), 200);
+    until("the kind gone", || third.read(&ORANGE.path("default", "")).is_none());
+    let (mut id, mut story) = (None, Vec::new());
+    while story.last() != Some(&"retired") {
+        let message = third.block_on(stream.message()).unwrap().unwrap();
+        id = id.or(message.kinds.iter().find(|kind| kind.kind == "Orange").map(|kind| kind.id));
+        let events = message.events.iter().filter(|event| Some(event.kind) == id);
+        story.extend(events.map(|event| if event.removed { "removed" } else { "written" }));
+        story.extend(message.retired_kinds.iter().filter(|&&retired| Some(retired) == id).map(|_| "retired"));
+    }
+    assert_eq!(story, ["written", "removed", "retired"]);
+}
+
+#[test]
+fn the_legacy_form_of_a_definition_is_converted_with_a_warning() {
+    let cluster = Cluster::start(&["--nodes=0"]);
+    let legacy = Kind { version: "v1beta1".into(), ..DEFINITION };
+    let mut written = named("oranges.example.com");
+    written["spec"] = json!({"group": "example.com", "version": "v1", "scope": "Namespaced",
+        "names": {"plural": "oranges", "kind": "Orange"}, "subresources": {"status": {}}});
+    let reply = cluster.request(Method::POST, &legacy.path("", ""), &written).unwrap();
+    assert_contains(&reply.warnings.concat(), &["v1beta1", "deprecated"]);
+    assert_eq!(reply.body["spec"]["version"], "v1");
+
+    cluster.patch(&legacy, "oranges.example.com", &json!({"spec": {"names": {"shortNames": ["or"]}}}));
+    let stored = cluster.get(&DEFINITION, "oranges.example.com").unwrap();
+    assert_eq!((stored["apiVersion"].text(), &stored["status"]["acceptedNames"]["shortNames"]), ("apiextensions.k8s.io/v1", &json!(["or"])));
+    let mut free_form = orange(&ORANGE, "a");
+    (free_form["spec"], free_form["status"]) = (json!({"any": "thing"}), json!({"dropped": true}));
+    let created = cluster.create(&ORANGE, &free_form);
+    assert_eq!((&created["spec"], &created["status"]), (&free_form["spec"], &Value::Null));
+}
