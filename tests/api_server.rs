@@ -34,18 +34,31 @@ fn grpc(api: &Api) -> ControlClient<Channel> {
 }
 
 fn resource(kind: &Kind) -> Option<control::Resource> {
-    Some(control::Resource { group: kind.group.to_string(), version: kind.version.to_string(), plural: kind.plural.to_string() })
+    Some(control::Resource {
+        group: kind.group.to_string(),
+        version: kind.version.to_string(),
+        plural: kind.plural.to_string(),
+    })
 }
 
 /// In the namespace `default`.
 fn write(verb: control::write::Verb, kind: &Kind, name: &str, body: &Value) -> control::Write {
     let body = if body.is_null() { String::new() } else { body.to_string() };
     let (namespace, name) = ("default".to_owned(), name.to_owned());
-    control::Write { verb: verb.into(), resource: resource(kind), namespace, name, body: body.into(), ..Default::default() }
+    control::Write {
+        verb: verb.into(),
+        resource: resource(kind),
+        namespace,
+        name,
+        body: body.into(),
+        ..Default::default()
+    }
 }
 
 fn send(api: &Api, writes: Vec<control::Write>, fence: Option<control::Fence>) -> WriteResponse {
-    api.block_on(grpc(api).write(WriteRequest { writes, fence, field_manager: "test".to_owned() })).unwrap().into_inner()
+    api.block_on(grpc(api).write(WriteRequest { writes, fence, field_manager: "test".to_owned() }))
+        .unwrap()
+        .into_inner()
 }
 
 fn codes(response: &WriteResponse) -> Vec<u32> {

@@ -5,9 +5,9 @@
 mod harness;
 
 mod acceptance;
+mod api_server;
 mod containers;
 mod failover;
-mod api_server;
 mod local_cluster;
 mod nodes;
 mod operations;

@@ -53,9 +53,9 @@ impl Filter {
     pub fn check(&self, resource: &Resource) -> Result<(), Status> {
         let mut fields = self.fields.terms.iter().map(|term| term.field.as_str());
         match fields.find(|&field| field != NAME && field != NAMESPACE && !resource.is_selectable(field)) {
-            Some(field) if resource.rules().is_some_and(|rules| rules.selectable_fields().next().is_none()) => {
-                Err(Status::bad_request(format!("{field:?} is not a known field selector: only {NAME:?}, {NAMESPACE:?}")))
-            }
+            Some(field) if resource.rules().is_some_and(|rules| rules.selectable_fields().next().is_none()) => Err(
+                Status::bad_request(format!("{field:?} is not a known field selector: only {NAME:?}, {NAMESPACE:?}")),
+            ),
             Some(field) => Err(Status::bad_request(format!("field label not supported: {field}"))),
             None => Ok(()),
         }

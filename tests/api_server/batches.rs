@@ -15,7 +15,8 @@ use crate::harness::{Cluster, name, wait_for};
 fn writes_to_one_object_in_a_batch_take_effect_in_order() {
     let cluster = Cluster::start(&["--nodes=0"]);
     let patch = |data: Value| write(Verb::MergePatch, &CONFIG_MAP, "a", &json!({"data": data}));
-    let (create, delete) = (write(Verb::Create, &CONFIG_MAP, "", &named("a")), write(Verb::Delete, &CONFIG_MAP, "a", &Value::Null));
+    let (create, delete) =
+        (write(Verb::Create, &CONFIG_MAP, "", &named("a")), write(Verb::Delete, &CONFIG_MAP, "a", &Value::Null));
     let writes = vec![
         delete.clone(),
         create.clone(),
@@ -37,9 +38,11 @@ fn writes_to_one_object_in_a_batch_take_effect_in_order() {
 #[test]
 fn copies_are_distinct_and_commit_only_while_their_guard_holds() {
     let cluster = Cluster::start(&["--nodes=0"]);
-    let owner = cluster.create(&CONFIG_MAP, &json!({"metadata": {"name": "owner", "finalizers": ["example.com/hold"]}}));
+    let owner =
+        cluster.create(&CONFIG_MAP, &json!({"metadata": {"name": "owner", "finalizers": ["example.com/hold"]}}));
     let uid = owner["metadata"]["uid"].text().to_owned();
-    let guard = Guard { resource: resource(&CONFIG_MAP), namespace: "default".into(), name: "owner".into(), uid, revision: 0 };
+    let guard =
+        Guard { resource: resource(&CONFIG_MAP), namespace: "default".into(), name: "owner".into(), uid, revision: 0 };
     let pods = |copies, guard: &Guard| Write {
         copies,
         guards: vec![guard.clone()],
@@ -50,7 +53,8 @@ fn copies_are_distinct_and_commit_only_while_their_guard_holds() {
 
     let response = send(&cluster, vec![pods(200, &guard), touch], None);
     assert_eq!(codes(&response), [[201; 200].as_slice(), &[200]].concat());
-    let mut returned: Vec<Value> = response.results[..200].iter().map(|it| serde_json::from_slice(&it.body).unwrap()).collect();
+    let mut returned: Vec<Value> =
+        response.results[..200].iter().map(|it| serde_json::from_slice(&it.body).unwrap()).collect();
     returned.sort_by(|a, b| name(a).cmp(name(b)));
     let listed = cluster.list(&POD);
     assert!(returned.iter().map(|pod| &pod["metadata"]).eq(listed.iter().map(|pod| &pod["metadata"])));
@@ -58,7 +62,8 @@ fn copies_are_distinct_and_commit_only_while_their_guard_holds() {
     let touched = version(&cluster.get(&CONFIG_MAP, "owner").unwrap());
     assert!(listed.iter().all(|pod| version(pod) < touched), "the later write to the owner made no create wait");
 
-    let (stale, other) = (Guard { revision: version(&owner), ..guard.clone() }, Guard { uid: "other".into(), ..guard.clone() });
+    let (stale, other) =
+        (Guard { revision: version(&owner), ..guard.clone() }, Guard { uid: "other".into(), ..guard.clone() });
     let delete = write(Verb::Delete, &CONFIG_MAP, "owner", &Value::Null);
     let response = send(&cluster, vec![pods(1, &stale), pods(1, &other), delete, pods(2, &guard)], None);
     assert_eq!(codes(&response), [409, 409, 200, 409, 409]);
@@ -89,7 +94,8 @@ fn a_deposed_leader_can_write_nothing() {
     let second = lead(LeadRequest { new_term: true, ..ask("a", first, 1) });
     assert_eq!(create_in(first, "old-term"), (409, true, false));
 
-    let third = wait_for("the silent leader to be replaced", || Some(lead(ask("b", 0, 3600))).filter(|&term| term != 0));
+    let third =
+        wait_for("the silent leader to be replaced", || Some(lead(ask("b", 0, 3600))).filter(|&term| term != 0));
     assert_eq!(create_in(second, "deposed"), (409, true, false));
     assert_eq!((lead(ask("a", second, 3600)), create_in(third, "successor")), (0, (201, false, true)));
     lead(LeadRequest { resign: true, ..ask("b", third, 3600) });
@@ -101,8 +107,16 @@ fn a_stream_lists_at_one_revision_and_then_follows_all_its_kinds_in_order() {
     let cluster = Cluster::start(&["--nodes=0"]);
     let labelled = |name: &str, on: &str| json!({"metadata": {"name": name, "labels": {"on": on}}, "data": {}, "immutable": false});
     cluster.create(&CONFIG_MAP, &labelled("listed", "1"));
-    let subscribe = |kind, metadata_only| Subscription { resource: resource(kind), label_selector: "on=1".into(), metadata_only, ..Default::default() };
-    let request = WatchRequest { subscriptions: vec![subscribe(&CONFIG_MAP, false), subscribe(&SECRET, true)], after_revision: 0 };
+    let subscribe = |kind, metadata_only| Subscription {
+        resource: resource(kind),
+        label_selector: "on=1".into(),
+        metadata_only,
+        ..Default::default()
+    };
+    let request = WatchRequest {
+        subscriptions: vec![subscribe(&CONFIG_MAP, false), subscribe(&SECRET, true)],
+        after_revision: 0,
+    };
     let read_until = |stream: &mut tonic::Streaming<_>, revision: u64| {
         let mut seen = Vec::new();
         loop {
@@ -128,8 +142,10 @@ fn a_stream_lists_at_one_revision_and_then_follows_all_its_kinds_in_order() {
         write(Verb::Create, &SECRET, "", &labelled("unwatched", "0")),
     ];
     let written = send(&cluster, writes, None).revision;
-    let want = [("secret", false, false), ("listed", true, false), ("map", false, true)].map(|(name, gone, whole)| (name.to_owned(), gone, whole));
+    let want = [("secret", false, false), ("listed", true, false), ("map", false, true)]
+        .map(|(name, gone, whole)| (name.to_owned(), gone, whole));
     assert_eq!(read_until(&mut stream, written).0, want);
-    let mut resumed = cluster.block_on(grpc(&cluster).watch(WatchRequest { after_revision: start, ..request })).unwrap().into_inner();
+    let mut resumed =
+        cluster.block_on(grpc(&cluster).watch(WatchRequest { after_revision: start, ..request })).unwrap().into_inner();
     assert_eq!(read_until(&mut resumed, written).0, want);
 }

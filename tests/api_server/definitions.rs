@@ -33,7 +33,8 @@ fn a_kind_is_served_everywhere_at_once_and_until_its_definition_goes() {
     }
     let everything = Some(control::Resource { plural: "*".into(), ..Default::default() });
     let subscriptions = vec![Subscription { resource: everything, metadata_only: true, ..Default::default() }];
-    let mut stream = third.block_on(grpc(&third).watch(WatchRequest { subscriptions, after_revision: 0 })).unwrap().into_inner();
+    let mut stream =
+        third.block_on(grpc(&third).watch(WatchRequest { subscriptions, after_revision: 0 })).unwrap().into_inner();
 
     first.create(&DEFINITION, &definition("oranges", "Orange", &json!({})));
     second.create(&OLD_ORANGE, &orange(&OLD_ORANGE, "a"));
@@ -72,7 +73,10 @@ fn the_legacy_form_of_a_definition_is_converted_with_a_warning() {
 
     cluster.patch(&legacy, "oranges.example.com", &json!({"spec": {"names": {"shortNames": ["or"]}}}));
     let stored = cluster.get(&DEFINITION, "oranges.example.com").unwrap();
-    assert_eq!((stored["apiVersion"].text(), &stored["status"]["acceptedNames"]["shortNames"]), ("apiextensions.k8s.io/v1", &json!(["or"])));
+    assert_eq!(
+        (stored["apiVersion"].text(), &stored["status"]["acceptedNames"]["shortNames"]),
+        ("apiextensions.k8s.io/v1", &json!(["or"]))
+    );
     let mut free_form = orange(&ORANGE, "a");
     (free_form["spec"], free_form["status"]) = (json!({"any": "thing"}), json!({"dropped": true}));
     let created = cluster.create(&ORANGE, &free_form);

@@ -43,7 +43,8 @@ fn dripping(pause: Duration) -> Body {
 #[test]
 fn a_bad_body_gets_a_status_that_names_the_cause() {
     let cluster = Cluster::start(&["--nodes=0"]);
-    let laughs: String = (1..30).map(|level| format!("l{level}: &l{level} [*l{0}, *l{0}, *l{0}]\n", level - 1)).collect();
+    let laughs: String =
+        (1..30).map(|level| format!("l{level}: &l{level} [*l{0}, *l{0}, *l{0}]\n", level - 1)).collect();
     let (json, yaml) = ("application/json", "application/yaml");
     for (content_type, body, code, cause) in [
         (json, whole(r#"{"metadata": "#), 400, "JSON"),
@@ -56,7 +57,8 @@ fn a_bad_body_gets_a_status_that_names_the_cause() {
         ("application/vnd.kubernetes.protobuf", whole(&b"k8s\0\x12\xff\xff\xff\xff\x0f"[..]), 400, "protobuf"),
         ("text/csv", whole("a,b"), 415, "media types"),
     ] {
-        let reply = cluster.block_on(call(channel(&cluster), Method::POST, CONFIG_MAP.path("default", ""), content_type, body));
+        let reply =
+            cluster.block_on(call(channel(&cluster), Method::POST, CONFIG_MAP.path("default", ""), content_type, body));
         assert_eq!((reply.status().as_u16(), reply.body()["kind"].text()), (code, "Status"), "{}", reply.body());
         assert_contains(reply.body()["message"].text(), &[cause]);
     }
@@ -67,7 +69,11 @@ fn a_bad_body_gets_a_status_that_names_the_cause() {
 fn under_overload_writers_get_429_and_heartbeats_and_controllers_go_on() {
     let cluster = Cluster::start(&["--nodes=0"]);
     let post = |body| call(channel(&cluster), Method::POST, SECRET.path("default", ""), "application/json", body);
-    let hog = |_| cluster.block_on(async { tokio_util::task::AbortOnDropHandle::new(tokio::spawn(post(dripping(Duration::from_secs(1))))) });
+    let hog = |_| {
+        cluster.block_on(async {
+            tokio_util::task::AbortOnDropHandle::new(tokio::spawn(post(dripping(Duration::from_secs(1)))))
+        })
+    };
     let mut hogs: FuturesUnordered<_> = (0..1100).map(hog).collect();
     let refusal = cluster.block_on(hogs.next()).unwrap().unwrap();
     assert_eq!((refusal.status().as_u16(), refusal.body()["reason"].text()), (429, "TooManyRequests"));
@@ -92,10 +98,18 @@ fn without_the_store_requests_get_503_and_then_recover() {
     let get = |path: String| call(channel(&cluster), Method::GET, path, "", Body::empty());
     cluster.signal("store-0", Signal::STOP);
     let replies = cluster.block_on(async {
-        let create = call(channel(&cluster), Method::POST, SECRET.path("default", ""), "", whole(named("new").to_string()));
+        let create =
+            call(channel(&cluster), Method::POST, SECRET.path("default", ""), "", whole(named("new").to_string()));
         let (kept, absent) = (SECRET.path("default", "kept"), SECRET.path("default", "absent"));
         let cached = get(format!("{kept}?resourceVersion=0"));
-        <[_; 6]>::from(tokio::join!(create, get(kept), get(absent), get("/readyz".into()), get("/livez".into()), cached))
+        <[_; 6]>::from(tokio::join!(
+            create,
+            get(kept),
+            get(absent),
+            get("/readyz".into()),
+            get("/livez".into()),
+            cached
+        ))
     });
     cluster.signal("store-0", Signal::CONT);
     assert_eq!(replies.map(|reply| reply.status().as_u16()), [503, 503, 503, 500, 200, 200]);

@@ -4,7 +4,9 @@ use std::thread;
 
 use http::Method;
 use kelpie_api::json::Json;
-use kelpie_api::kinds::{CONFIG_MAP, DEPLOYMENT, HORIZONTAL_POD_AUTOSCALER, NAMESPACE, POD, POD_DISRUPTION_BUDGET, SERVICE};
+use kelpie_api::kinds::{
+    CONFIG_MAP, DEPLOYMENT, HORIZONTAL_POD_AUTOSCALER, NAMESPACE, POD, POD_DISRUPTION_BUDGET, SERVICE,
+};
 use serde_json::{Value, json};
 
 use super::{code, named};
@@ -23,7 +25,9 @@ fn race<I: Send>(racers: impl IntoIterator<Item = I>, run: impl Fn(I) -> u16 + S
 #[test]
 fn an_address_and_a_port_have_one_holder_and_are_free_once_it_lets_go() {
     let cluster = Cluster::start(&["--nodes=0"]);
-    let create = |name: String, spec: &Value| code(&cluster, Method::POST, &SERVICE.path("default", ""), &json!({"metadata": {"name": name}, "spec": spec}));
+    let create = |name: String, spec: &Value| {
+        code(&cluster, Method::POST, &SERVICE.path("default", ""), &json!({"metadata": {"name": name}, "spec": spec}))
+    };
     let address = json!({"clusterIP": "10.96.0.77", "ports": [{"port": 80}]});
     let port = json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30077}]});
     for (prefix, spec) in [("address", &address), ("port", &port)] {
@@ -44,11 +48,17 @@ fn racing_evictions_take_only_the_budgets_room() {
     cluster.create(&DEPLOYMENT, &web);
     let pods = cluster.settled(6);
     // With its node cordoned, no replacement becomes ready to give the budget new room.
-    cluster.patch(&kelpie_api::kinds::NODE, pods[0]["spec"]["nodeName"].text(), &json!({"spec": {"unschedulable": true}}));
-    let budget = json!({"metadata": {"name": "web"}, "spec": {"minAvailable": 4, "selector": web["spec"]["selector"].take()}});
+    cluster.patch(
+        &kelpie_api::kinds::NODE,
+        pods[0]["spec"]["nodeName"].text(),
+        &json!({"spec": {"unschedulable": true}}),
+    );
+    let budget =
+        json!({"metadata": {"name": "web"}, "spec": {"minAvailable": 4, "selector": web["spec"]["selector"].take()}});
     cluster.create(&POD_DISRUPTION_BUDGET, &budget);
     until("room for two", || cluster.get(&POD_DISRUPTION_BUDGET, "web").unwrap()["status"]["disruptionsAllowed"] == 2);
-    let evict = |pod| code(&cluster, Method::POST, &format!("{}/eviction", POD.path("default", name(pod))), &named(name(pod)));
+    let evict =
+        |pod| code(&cluster, Method::POST, &format!("{}/eviction", POD.path("default", name(pod))), &named(name(pod)));
     assert_eq!(race(&pods, evict), [200, 200, 429, 429, 429, 429]);
 }
 
@@ -81,13 +91,18 @@ fn a_manifest_does_not_reset_the_count_that_an_autoscaler_owns() {
             manifest["spec"].remove("replicas");
         }
         let path = format!("{}?fieldManager=chart&force=true", DEPLOYMENT.path("default", "web"));
-        let reply = cluster.block_on(cluster.client.rest(Method::PATCH, &path, "application/apply-patch+yaml", &manifest)).unwrap();
+        let reply = cluster
+            .block_on(cluster.client.rest(Method::PATCH, &path, "application/apply-patch+yaml", &manifest))
+            .unwrap();
         (reply.body["spec"]["replicas"].int(), reply.warnings.concat())
     };
     assert_eq!([apply(Some(3)), apply(None)], [(3, String::new()), (1, String::new())]);
 
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
-    cluster.create(&HORIZONTAL_POD_AUTOSCALER, &json!({"metadata": {"name": "auto"}, "spec": {"scaleTargetRef": target, "maxReplicas": 9}}));
+    cluster.create(
+        &HORIZONTAL_POD_AUTOSCALER,
+        &json!({"metadata": {"name": "auto"}, "spec": {"scaleTargetRef": target, "maxReplicas": 9}}),
+    );
     let (count, warning) = apply(Some(4));
     assert_eq!(count, 4);
     assert_contains(&warning, &["spec.replicas", "HorizontalPodAutoscaler"]);

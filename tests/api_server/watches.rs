@@ -15,7 +15,9 @@ use crate::harness::{Cluster, name, until, wait_for};
 fn any_server_reads_the_latest_and_resumes_what_another_began() {
     let cluster = Cluster::start(&["--nodes=0", "--members=3"]);
     let servers = [0, 1, 2].map(|index| server(&cluster, index));
-    until("three endpoints", || servers.iter().all(|api| api.get(&ENDPOINTS, "kubernetes").is_some_and(|it| it["subsets"].items().len() == 3)));
+    until("three endpoints", || {
+        servers.iter().all(|api| api.get(&ENDPOINTS, "kubernetes").is_some_and(|it| it["subsets"].items().len() == 3))
+    });
 
     let mut written = Vec::new();
     for index in 0..30 {
@@ -35,7 +37,9 @@ fn any_server_reads_the_latest_and_resumes_what_another_began() {
     assert_eq!((version(&rest), rest["items"].items().len()), (version(&first_page), 20));
 
     let watch = servers[2].watch(&SECRET, &format!("resourceVersion={}", written[24]));
-    let events = wait_for("the removal", || Some(watch.events()).filter(|events| events.iter().any(|it| it["type"] == "DELETED")));
+    let events = wait_for("the removal", || {
+        Some(watch.events()).filter(|events| events.iter().any(|it| it["type"] == "DELETED"))
+    });
     let (removal, changes) = events.split_last().unwrap();
     assert_eq!(changes.iter().map(|event| version(&event["object"])).collect::<Vec<_>>(), written[25..]);
     assert!(name(&removal["object"]) == "s20" && version(&removal["object"]) > written[59]);

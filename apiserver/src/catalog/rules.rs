@@ -161,7 +161,8 @@ impl Resource {
 
     pub fn set_replicas(&self, object: &mut Value, replicas: i64) {
         if let Some(path) = self.replicas_path() {
-            *path.split('.').filter(|step| !step.is_empty()).fold(object, |value, step| value.member_mut(step)) = json!(replicas);
+            *path.split('.').filter(|step| !step.is_empty()).fold(object, |value, step| value.member_mut(step)) =
+                json!(replicas);
         }
     }
 
@@ -216,4 +217,3 @@ impl Resource {
         self.custom().map(|custom| custom.columns.as_slice()).filter(|columns| !columns.is_empty())
     }
 }
-

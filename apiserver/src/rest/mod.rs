@@ -28,7 +28,8 @@ pub async fn handle(server: Arc<Server>, request: Request<Incoming>) -> Response
     let query = Query::parse(request.uri().query().unwrap_or_default());
     let style = negotiate::style(request.headers(), &query);
     let mut warnings = Vec::new();
-    let response = respond(server, request, query, &mut warnings).await.unwrap_or_else(|status| reply::failure(&status));
+    let response =
+        respond(server, request, query, &mut warnings).await.unwrap_or_else(|status| reply::failure(&status));
     reply::with_warnings(reply::restyle(response, style).await, warnings)
 }
 

@@ -45,8 +45,12 @@ impl DeleteOptions {
 
     fn check(&self, kind: &Kind, object: &Object) -> Result<(), Status> {
         let (field, wanted, found, guess) = match (&self.preconditions.uid, self.preconditions.revision) {
-            (Some(uid), _) if *uid != object.uid => ("UID", uid.to_string(), object.uid.to_string(), "deleted and then recreated"),
-            (_, Some(wanted)) if wanted != object.revision => ("ResourceVersion", wanted.to_string(), object.revision.to_string(), "modified"),
+            (Some(uid), _) if *uid != object.uid => {
+                ("UID", uid.to_string(), object.uid.to_string(), "deleted and then recreated")
+            }
+            (_, Some(wanted)) if wanted != object.revision => {
+                ("ResourceVersion", wanted.to_string(), object.revision.to_string(), "modified")
+            }
             _ => return Ok(()),
         };
         let why = format!(

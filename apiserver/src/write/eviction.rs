@@ -64,7 +64,9 @@ impl Plan<'_> {
     fn decode_eviction(&self, draft: &mut Draft) -> Result<Value, Status> {
         let schema = schema_of(EVICTION)?;
         self.decode(&schema, draft).or_else(|refusal| {
-            let older = serde_json::from_slice(&self.write.body).ok().filter(|body: &Value| body["apiVersion"] == "policy/v1beta1");
+            let older = serde_json::from_slice(&self.write.body)
+                .ok()
+                .filter(|body: &Value| body["apiVersion"] == "policy/v1beta1");
             let mut eviction = older.ok_or(refusal)?;
             eviction.remove("apiVersion");
             schema.conform(&mut eviction, self.write.validation, &mut draft.warnings).map(|()| eviction)
