@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use kelpie_api::json::Json;
+use kelpie_api::names::is_label_value;
 use kelpie_api::time::Time;
 use serde_json::{Value, json};
 
@@ -33,13 +34,15 @@ pub(super) fn create(pod: &mut Value, now: Timestamp) {
 
 /// Turns `matchLabelKeys` and `mismatchLabelKeys` into requirements on this pod's own label values.
 fn narrow_selectors(spec: &mut Value, labels: &Value) {
-    let narrow = |term: &mut Value| {
+    // The labels are not validated yet, and a huge value must not be copied into every term.
+let has_valid = |key: &str| labels[key].as_str().is_some_and(is_label_value);
+let narrow = |term: &mut Value| {
         if !term.has("labelSelector") {
             return;
         }
         for (keys, operator) in [("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")] {
             let (listed, mut seen) = (term[keys].clone(), BTreeSet::new());
-            for key in listed.items().iter().filter(|key| labels.has(key.text()) && seen.insert(key.text())) {
+            for key in listed.items().iter().filter(|key| has_valid(key.text()) && seen.insert(key.text())) {
                 let requirement = json!({ "key": key, "operator": operator, "values": [labels[key.text()]] });
                 term.member_mut("labelSelector").push("matchExpressions", requirement);
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kelpie_api::json::Json;
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, containers, each_container};
+use super::{CONTAINER_LISTS,  each_container};
 use crate::check::{Field, MAX_INT32};
 use crate::edit::Edit;
 use crate::format::{DESCENDING_PATH, DNS_SUBDOMAIN, Format};
@@ -163,9 +163,9 @@ pub(crate) fn check_unprivileged(spec: Field) {
 }
 
 /// The annotations that held seccomp and AppArmor profiles before there were fields for them.
-pub(super) fn check_annotation(key: &str, annotation: Field, spec: &Value) {
+pub(super) fn check_annotation(key: &str, annotation: Field, containers: &BTreeSet<&str>) {
     if let Some(name) = key.strip_prefix(APP_ARMOR_PREFIX) {
-        if !containers(spec).any(|container| container["name"] == name) {
+        if !containers.contains(name) {
             annotation.invalid_text(name, "container not found");
         }
         if !annotation.is_blank() && app_armor_profile(annotation.text()).is_none() {
@@ -197,10 +197,10 @@ pub(super) fn adopt_app_armor_annotations(spec: &mut Value, annotations: &Value)
     if spec["os"]["name"] == "windows" || !annotations.entries().any(|(key, _)| key.starts_with(APP_ARMOR_PREFIX)) {
         return;
     }
-    let of_pod = spec["securityContext"]["appArmorProfile"].clone();
+    let (of_pod, mut unused) = (spec["securityContext"]["appArmorProfile"].clone(), annotations.clone());
     for list in CONTAINER_LISTS {
         spec.each(list, |container| {
-            let annotation = &annotations[format!("{APP_ARMOR_PREFIX}{}", container["name"].text())];
+            let annotation = unused.remove(&format!("{APP_ARMOR_PREFIX}{}", container["name"].text())).unwrap_or_default();
             if let Some(profile) = app_armor_profile(annotation.text()).filter(|profile| *profile != of_pod) {
                 container.member_mut("securityContext").or("appArmorProfile", profile);
             }
