@@ -10,10 +10,11 @@ use super::service_changes::{self, has_node_ports, is_external, is_headless, nee
 use crate::built_in::{BuiltIn, Selectable};
 use crate::check::Field;
 use crate::edit::Edit;
-use crate::format::{self, CIDR, DNS_1035_LABEL, DNS_LABEL, DNS_SUBDOMAIN, ENDPOINT_IP, IP, PROTOCOLS, QUALIFIED_NAME};
+use crate::format::{CIDR, DNS_1035_LABEL, DNS_LABEL, DNS_SUBDOMAIN, ENDPOINT_IP, IP, PROTOCOLS, QUALIFIED_NAME};
 use crate::table::{self, AGE, Cell, NAME, NONE, column};
 use crate::{metadata, pod, selector};
 
+const DEFAULT_AFFINITY_SECONDS: i64 = 3 * 3600;
 const TRAFFIC_POLICIES: &[&str] = &["Cluster", "Local"];
 
 pub(super) fn service() -> BuiltIn {
@@ -57,7 +58,7 @@ fn defaults(service: &mut Value) {
     match spec["sessionAffinity"].text() {
         "None" => _ = spec.omit("sessionAffinityConfig"),
         "ClientIP" => {
-            _ = spec.member_mut("sessionAffinityConfig").member_mut("clientIP").or("timeoutSeconds", 3 * 3600)
+            _ = spec.member_mut("sessionAffinityConfig").member_mut("clientIP").or("timeoutSeconds", DEFAULT_AFFINITY_SECONDS)
         }
         _ => {}
     }
@@ -184,19 +185,14 @@ fn check_ports(spec: Field) {
 fn warn(spec: Field) {
     if spec["type"] == "LoadBalancer" {
         spec.at("type").only_stored("no load balancer is made, so the Service is reached as a NodePort one is");
+spec.at("loadBalancerSourceRanges").only_stored("its node ports answer every client");
     }
     spec.at("trafficDistribution").only_stored("traffic is spread over all ready endpoints");
-    let ignored: &[&str] = match spec["type"].text() {
-        "ExternalName" => &["externalIPs"],
-        _ if is_headless(&spec) => &["externalName", "externalIPs", "loadBalancerIP", "sessionAffinityConfig"],
-        _ => &["externalName"],
-    };
-    spec.present(ignored).for_each(|key| spec.at(key).warn("is ignored for a Service of this type"));
-    spec.each("externalIPs", |address| {
-        if format::ip(address.text()).is_some_and(|ip| ip.to_string() != address.text()) {
-            address.warn("is not in the standard form, and other programs may read it as another address");
-        }
-    });
+spec.at("externalIPs").only_stored("nodes do not answer on these addresses");
+let timeout = spec.at("sessionAffinityConfig.clientIP.timeoutSeconds");
+if *timeout != DEFAULT_AFFINITY_SECONDS { timeout.only_stored("a client keeps its endpoint until the endpoints change"); }
+if spec["type"] != "ExternalName" && spec.has("externalName") { spec.at("externalName").warn("is ignored unless `type` is 'ExternalName'"); }
+if is_headless(&spec) && spec["sessionAffinity"] != "None" { spec.at("sessionAffinity").warn("is ignored for a headless Service"); }
 }
 
 fn external_addresses(service: &Value) -> Value {

@@ -31,7 +31,10 @@ pub(super) fn claim() -> BuiltIn {
         check_status: |claim, _| {
             claim.at("status.capacity").map().for_each(|(_, amount)| _ = amount.non_negative_amount())
         },
-        warn: |claim, _| warn_claim_spec(claim.at("spec")),
+        warn: |claim, old| {
+warn_claim_spec(claim.at("spec"));
+if !old.is_null() && claim["spec"]["resources"] != old["spec"]["resources"] { claim.at("spec.resources").only_stored("a volume is not resized"); }
+},
         layout: vec![
             NAME,
             column("Status", Cell::Computed(super::phase)),
@@ -117,7 +120,7 @@ fn check_update(spec: Field, old: &Value) {
 
 pub(crate) fn warn_claim_spec(spec: Field) {
     pod::warn_fractional_bytes(spec.at("resources.requests").key("storage"));
-    spec.at("dataSourceRef").only_stored("a new volume starts empty");
+    spec.at("dataSourceRef").only_stored("the built-in provisioner copies nothing, and leaves such a claim Pending");
     spec.at("volumeAttributesClassName").only_stored("volumes have no attributes to set");
     if spec["volumeMode"] == "Block" {
         spec.at("volumeMode").only_stored("block devices are not attached");

@@ -138,6 +138,6 @@ fn warn(spec: Field) {
     }
     spec.at("mountOptions").only_stored("a volume is a folder of its node, mounted as it is");
     if spec["persistentVolumeReclaimPolicy"] == "Recycle" {
-        spec.at("persistentVolumeReclaimPolicy").only_stored("a released volume is retained");
+        spec.at("persistentVolumeReclaimPolicy").only_stored("a released volume keeps its data, and becomes Failed");
     }
 }
