@@ -118,7 +118,13 @@ fn priority_class() -> BuiltIn {
         defaults: |class| _ = class.or("preemptionPolicy", "PreemptLowerPriority"),
 
         check_create: check_priority,
-warn: |class, _| { if class["preemptionPolicy"] != "Never" { class.at("preemptionPolicy").only_stored("pods are scheduled in order of priority, and none is evicted to make room"); } },
+        warn: |class, _| {
+            if class["preemptionPolicy"] != "Never" {
+                class
+                    .at("preemptionPolicy")
+                    .only_stored("pods are scheduled in order of priority, and none is evicted to make room");
+            }
+        },
         check_update: |class, old| {
             _ = class.frozen(old, &["value"], "may not be changed in an update").immutable(old, &["preemptionPolicy"])
         },

@@ -52,8 +52,12 @@ fn each_doubtful_write_gets_its_one_warning() {
         ("NetworkPolicy/web", String::new(), Some("NetworkPolicy is stored but not acted on")),
         ("ReplicationController/old", String::new(), Some("ReplicationController is stored but not acted on")),
         ("Service/web", "spec.trafficDistribution: null, spec.sessionAffinityConfig: null".into(), None),
-("PriorityClass/urgent", "preemptionPolicy: null".into(), Some("none is evicted")),
-("StorageClass/slow", "provisioner: local.kelpie.dev, parameters: null".into(), Some("allowedTopologies: stored but not acted on")),
+        ("PriorityClass/urgent", "preemptionPolicy: null".into(), Some("none is evicted")),
+        (
+            "StorageClass/slow",
+            "provisioner: local.kelpie.dev, parameters: null".into(),
+            Some("allowedTopologies: stored but not acted on"),
+        ),
         ("Service/alias", "spec: {type: LoadBalancer, ports: [{port: 80}]}".into(), Some("no load balancer is made")),
         ("HorizontalPodAutoscaler/simple", String::new(), None),
         (

@@ -37,8 +37,12 @@ pub(super) fn secret() -> BuiltIn {
         },
         check: check_secret,
         check_update: |secret, old| check_immutable(secret.immutable(old, &["type"]), old),
-        warn: |secret, _| { if secret["type"] == SERVICE_ACCOUNT_TOKEN && !secret["data"].has("token") { secret.at("type").only_stored("no token is put in it; use `kubectl create token`"); } },
-selectable: &[Selectable::Text("type")],
+        warn: |secret, _| {
+            if secret["type"] == SERVICE_ACCOUNT_TOKEN && !secret["data"].has("token") {
+                secret.at("type").only_stored("no token is put in it; use `kubectl create token`");
+            }
+        },
+        selectable: &[Selectable::Text("type")],
         layout: vec![
             NAME,
             column("Type", Cell::Text("type")),

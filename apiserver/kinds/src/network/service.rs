@@ -58,7 +58,10 @@ fn defaults(service: &mut Value) {
     match spec["sessionAffinity"].text() {
         "None" => _ = spec.omit("sessionAffinityConfig"),
         "ClientIP" => {
-            _ = spec.member_mut("sessionAffinityConfig").member_mut("clientIP").or("timeoutSeconds", DEFAULT_AFFINITY_SECONDS)
+            _ = spec
+                .member_mut("sessionAffinityConfig")
+                .member_mut("clientIP")
+                .or("timeoutSeconds", DEFAULT_AFFINITY_SECONDS)
         }
         _ => {}
     }
@@ -185,14 +188,20 @@ fn check_ports(spec: Field) {
 fn warn(spec: Field) {
     if spec["type"] == "LoadBalancer" {
         spec.at("type").only_stored("no load balancer is made, so the Service is reached as a NodePort one is");
-spec.at("loadBalancerSourceRanges").only_stored("its node ports answer every client");
+        spec.at("loadBalancerSourceRanges").only_stored("its node ports answer every client");
     }
     spec.at("trafficDistribution").only_stored("traffic is spread over all ready endpoints");
-spec.at("externalIPs").only_stored("nodes do not answer on these addresses");
-let timeout = spec.at("sessionAffinityConfig.clientIP.timeoutSeconds");
-if *timeout != DEFAULT_AFFINITY_SECONDS { timeout.only_stored("a client keeps its endpoint until the endpoints change"); }
-if spec["type"] != "ExternalName" && spec.has("externalName") { spec.at("externalName").warn("is ignored unless `type` is 'ExternalName'"); }
-if is_headless(&spec) && spec["sessionAffinity"] != "None" { spec.at("sessionAffinity").warn("is ignored for a headless Service"); }
+    spec.at("externalIPs").only_stored("nodes do not answer on these addresses");
+    let timeout = spec.at("sessionAffinityConfig.clientIP.timeoutSeconds");
+    if *timeout != DEFAULT_AFFINITY_SECONDS {
+        timeout.only_stored("a client keeps its endpoint until the endpoints change");
+    }
+    if spec["type"] != "ExternalName" && spec.has("externalName") {
+        spec.at("externalName").warn("is ignored unless `type` is 'ExternalName'");
+    }
+    if is_headless(&spec) && spec["sessionAffinity"] != "None" {
+        spec.at("sessionAffinity").warn("is ignored for a headless Service");
+    }
 }
 
 fn external_addresses(service: &Value) -> Value {

@@ -123,7 +123,7 @@ fn restarts(pod: &Value, now: Timestamp) -> String {
 fn readiness_gates(pod: &Value) -> Value {
     let gates = pod["spec"]["readinessGates"].items();
     let conditions = pod["status"]["conditions"].items().iter().filter(|condition| condition["status"] == "True");
-let holding: BTreeSet<&str> = conditions.map(|condition| condition["type"].text()).collect();
-let open = gates.iter().filter(|gate| holding.contains(gate["conditionType"].text())).count();
+    let holding: BTreeSet<&str> = conditions.map(|condition| condition["type"].text()).collect();
+    let open = gates.iter().filter(|gate| holding.contains(gate["conditionType"].text())).count();
     if gates.is_empty() { NONE.into() } else { format!("{open}/{}", gates.len()).into() }
 }

@@ -35,8 +35,8 @@ pub(super) fn create(pod: &mut Value, now: Timestamp) {
 /// Turns `matchLabelKeys` and `mismatchLabelKeys` into requirements on this pod's own label values.
 fn narrow_selectors(spec: &mut Value, labels: &Value) {
     // The labels are not validated yet, and a huge value must not be copied into every term.
-let has_valid = |key: &str| labels[key].as_str().is_some_and(is_label_value);
-let narrow = |term: &mut Value| {
+    let has_valid = |key: &str| labels[key].as_str().is_some_and(is_label_value);
+    let narrow = |term: &mut Value| {
         if !term.has("labelSelector") {
             return;
         }

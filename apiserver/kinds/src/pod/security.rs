@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kelpie_api::json::Json;
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS,  each_container};
+use super::{CONTAINER_LISTS, each_container};
 use crate::check::{Field, MAX_INT32};
 use crate::edit::Edit;
 use crate::format::{DESCENDING_PATH, DNS_SUBDOMAIN, Format};
@@ -200,7 +200,8 @@ pub(super) fn adopt_app_armor_annotations(spec: &mut Value, annotations: &Value)
     let (of_pod, mut unused) = (spec["securityContext"]["appArmorProfile"].clone(), annotations.clone());
     for list in CONTAINER_LISTS {
         spec.each(list, |container| {
-            let annotation = unused.remove(&format!("{APP_ARMOR_PREFIX}{}", container["name"].text())).unwrap_or_default();
+            let annotation =
+                unused.remove(&format!("{APP_ARMOR_PREFIX}{}", container["name"].text())).unwrap_or_default();
             if let Some(profile) = app_armor_profile(annotation.text()).filter(|profile| *profile != of_pod) {
                 container.member_mut("securityContext").or("appArmorProfile", profile);
             }

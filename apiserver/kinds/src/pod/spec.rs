@@ -43,9 +43,11 @@ pub(super) fn check_annotations(annotations: Field, spec: &Value) {
         |text| text.parse::<i32>().is_ok() && (text == "0" || !text.starts_with(['+', '0'])),
         "must be a 32-bit integer",
     );
-    if annotations.is_blank() { return; }
-let containers = super::containers(spec).map(|container| container["name"].text()).collect();
-for (key, annotation) in annotations.map() {
+    if annotations.is_blank() {
+        return;
+    }
+    let containers = super::containers(spec).map(|container| container["name"].text()).collect();
+    for (key, annotation) in annotations.map() {
         match key {
             "controller.kubernetes.io/pod-deletion-cost" => _ = annotation.is(DELETION_COST),
             "kubernetes.io/config.mirror" if !spec.has("nodeName") => {

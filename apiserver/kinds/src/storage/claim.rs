@@ -32,9 +32,11 @@ pub(super) fn claim() -> BuiltIn {
             claim.at("status.capacity").map().for_each(|(_, amount)| _ = amount.non_negative_amount())
         },
         warn: |claim, old| {
-warn_claim_spec(claim.at("spec"));
-if !old.is_null() && claim["spec"]["resources"] != old["spec"]["resources"] { claim.at("spec.resources").only_stored("a volume is not resized"); }
-},
+            warn_claim_spec(claim.at("spec"));
+            if !old.is_null() && claim["spec"]["resources"] != old["spec"]["resources"] {
+                claim.at("spec.resources").only_stored("a volume is not resized");
+            }
+        },
         layout: vec![
             NAME,
             column("Status", Cell::Computed(super::phase)),

@@ -30,7 +30,7 @@ fn storage_class() -> BuiltIn {
             class.frozen(old, &["parameters", "provisioner", "reclaimPolicy"], "may not be changed in an update");
             class.immutable(old, &["volumeBindingMode"]);
         },
-warn: |class, _| warn(class),
+        warn: |class, _| warn(class),
         layout: vec![
             column("Name", Cell::Computed(marked_name)),
             column("Provisioner", Cell::Text("provisioner")),
@@ -67,13 +67,15 @@ fn check(class: Field) {
 }
 
 fn warn(class: Field) {
- match class["provisioner"].text() {
-  LOCAL_DRIVER => {
-   for key in ["parameters", "mountOptions", "allowVolumeExpansion", "allowedTopologies"] { class.at(key).only_stored("a volume is a plain folder on its pod's node"); }
-  }
-  "kubernetes.io/no-provisioner" => {}
-  _ => class.at("provisioner").only_stored("volumes of this class are made only if you run that provisioner"),
- }
+    match class["provisioner"].text() {
+        LOCAL_DRIVER => {
+            for key in ["parameters", "mountOptions", "allowVolumeExpansion", "allowedTopologies"] {
+                class.at(key).only_stored("a volume is a plain folder on its pod's node");
+            }
+        }
+        "kubernetes.io/no-provisioner" => {}
+        _ => class.at("provisioner").only_stored("volumes of this class are made only if you run that provisioner"),
+    }
 }
 
 fn attributes_class() -> BuiltIn {
