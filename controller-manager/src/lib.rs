@@ -4,10 +4,17 @@
 //! that it wants. This crate owns those decisions and nothing else. It reaches the cluster only through
 //! `kelpie_client`, and must not know how the API server or the store work.
 
+mod budgets;
+mod counts;
+mod definitions;
 mod edit;
+mod endpoints;
+mod events;
 mod garbage;
 mod namespaces;
 mod nodes;
+mod pace;
+mod roles;
 mod scheduler;
 mod selector_index;
 mod volumes;
@@ -16,13 +23,25 @@ mod workloads;
 use std::time::Duration;
 
 pub use ipnet::Ipv4Net;
-use kelpie_api::{Key, kinds};
+use kelpie_api::{Key, Kind, kinds};
 use kelpie_client::{Client, Election, Manager, Subscription};
 use kelpie_proto::{Credentials, TlsError};
 use tokio_util::sync::CancellationToken;
 
 /// Upstream's name, since tools that read `managedFields` look for it.
 const FIELD_MANAGER: &str = "kube-controller-manager";
+
+/// The kinds whose bodies are read here or by several modules. Each module adds those that only it needs, and of
+/// all others the view holds the metadata, for the garbage collector.
+const IN_FULL: [Kind; 7] = [
+    kinds::POD,
+    kinds::NODE,
+    kinds::NAMESPACE,
+    kinds::SERVICE,
+    kinds::PERSISTENT_VOLUME_CLAIM,
+    kinds::POD_DISRUPTION_BUDGET,
+    kinds::CLUSTER_ROLE,
+];
 
 #[derive(Clone)]
 pub struct Config {
@@ -58,10 +77,17 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
     let client = Client::new(&config.apiservers, &config.credentials)?;
     let election = Election { lease: Key::new("kube-system", "kelpie-controller-manager"), holder: config.name };
     let mut manager = Manager::new(client, FIELD_MANAGER, election).watch(Subscription::all_other_metadata());
-    for kind in [kinds::POD, kinds::NODE, kinds::NAMESPACE, kinds::SERVICE, kinds::PERSISTENT_VOLUME_CLAIM] {
+    for kind in IN_FULL {
         manager = manager.watch(Subscription::to(&kind));
     }
-    manager = manager.controller(scheduler::Scheduler::default).controller(garbage::Collector::default);
+    manager = manager
+        .controller(scheduler::Scheduler::default)
+        .controller(garbage::Collector::default)
+        .controller(definitions::Cleanup::default)
+        .controller(budgets::Budgets::default)
+        .controller(events::Expiry::default)
+        .controller(|| roles::Aggregation);
+    manager = endpoints::add(manager);
     manager = nodes::add(manager, config.node_grace, config.pod_range);
     manager = namespaces::add(manager, config.credentials.ca_pem);
     manager = volumes::add(manager);

@@ -19,6 +19,8 @@ use kelpie_api::kinds;
 use kelpie_api::node::Node;
 use kelpie_client::{Manager, Subscription};
 
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
 /// The reason on a pod's `Ready` condition that says: it was ready until its node no longer was.
 pub const NODE_NOT_READY: &str = "NodeNotReady";
 /// Upstream's `--terminated-pod-gc-threshold`.

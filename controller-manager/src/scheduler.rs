@@ -33,6 +33,7 @@ use self::pool::Pools;
 use self::queue::{LineId, Queue};
 use self::search::{Choice, Search};
 use crate::edit::status_with;
+use crate::volumes::claims_of;
 
 /// Batches in flight: two can be with the API server while a third comes back through the watch.
 const LANES: usize = 3;
@@ -234,6 +235,9 @@ impl Scheduler {
             Event::normal(pod.object, "Scheduled", format!("Successfully assigned {} to {node}", pod.meta.key()));
         // Unchanged, because the node was chosen for these labels and requests.
         let mut write = Write::bind(pod.object, node).if_unchanged(pod.object).on_success(event);
+        // A claim that is being deleted is let go as soon as no bound pod uses it.
+        let claims = claims_of(pod).filter_map(|claim| view.object(&kinds::PERSISTENT_VOLUME_CLAIM, &claim));
+        write = claims.fold(write, |write, claim| write.while_alive(claim));
         if self.failures.contains_key(&pod.meta.uid) {
             write = write.on_failure(Event::warning(pod.object, "FailedScheduling", "Binding rejected: "));
         }

@@ -1,7 +1,7 @@
 //! Which pod sits on which node, bound or only promised, and every sum that follows from that.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasher, Hash};
+
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -10,8 +10,10 @@ use kelpie_api::pod::Pod;
 use kelpie_api::{Key, Name};
 use kelpie_client::{Change, Object, Ref, View};
 
-use super::host::{Demand, HOSTNAME, Host, HostId};
+use super::host::{Demand, Host, HostId};
 use super::topology::{CensusId, Query, Topology};
+use crate::counts::adjust;
+use crate::nodes::HOSTNAME;
 use crate::volumes::claims_of;
 
 /// What has happened that could let a waiting pod in.
@@ -219,17 +221,6 @@ impl Cluster {
             self.vacant.push(id);
         }
     }
-}
-
-/// Changes a count, which is absent while it is zero. Returns the new count.
-pub fn adjust<K: Eq + Hash, S: BuildHasher>(counts: &mut std::collections::HashMap<K, u32, S>, key: K, by: i32) -> u32 {
-    let count = counts.get(&key).copied().unwrap_or(0).checked_add_signed(by).expect("only what was counted leaves");
-    if count == 0 {
-        counts.remove(&key);
-    } else {
-        counts.insert(key, count);
-    }
-    count
 }
 
 fn same_for_placement(old: Ref<Node>, new: Ref<Node>) -> bool {

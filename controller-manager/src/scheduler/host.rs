@@ -9,9 +9,8 @@ use kelpie_api::pod::{Amounts, ContainerPort, PodSpec};
 use kelpie_client::{Object, Ref};
 
 use super::obstacle::Obstacle;
+use crate::nodes::ZONE;
 
-pub const HOSTNAME: &str = "kubernetes.io/hostname";
-pub const ZONE: &str = "topology.kubernetes.io/zone";
 /// The load of a resource that is used up.
 const FULL: i128 = 1 << 24;
 

@@ -7,11 +7,12 @@ use kelpie_api::{Name, Operator, Requirement};
 use kelpie_client::{Ref, View, Write};
 
 use super::cluster::{Cluster, Family};
-use super::host::{Appeal, Demand, HOSTNAME, Host, HostId, ZONE, appeal};
+use super::host::{Appeal, Demand, Host, HostId, appeal};
 use super::obstacle::{Diagnosis, Obstacle};
 use super::pool::{Pool, PoolId, Pools, Rank};
 use super::rules::{Check, Fit, Rules, judge};
 use super::storage::Storage;
+use crate::nodes::{HOSTNAME, ZONE};
 
 /// How many nodes with room are compared in each group. Any node with room is found, however far back.
 const WINDOW: usize = 32;

@@ -13,7 +13,7 @@ use kelpie_api::pod::{NodeSelector, Pod, PodAffinityTerm};
 use kelpie_api::{Labels, Meta, Name, Selector};
 use kelpie_client::{Change, Ref, View};
 
-use super::cluster::adjust;
+use crate::counts::adjust;
 use crate::selector_index::SelectorIndex;
 
 /// Beyond this many, all are dropped, and those still needed are started again.

@@ -4,7 +4,9 @@ use kelpie_api::pod::{Amounts, NodeSelector, Pod, Resources};
 use kelpie_api::{Key, Kind, Meta, Name, Resource, Selector, kinds};
 use kelpie_client::{Ref, View};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
+pub const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 /// On a claim: the node that the scheduler chose for its first pod.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
@@ -63,6 +65,7 @@ pub struct VolumeSpec {
     pub capacity: Amounts,
     pub claim_ref: Option<ClaimRef>,
     pub node_affinity: VolumeAffinity,
+    pub persistent_volume_reclaim_policy: Name,
     pub storage_class_name: Name,
     pub volume_mode: Option<Name>,
 }
@@ -76,13 +79,15 @@ pub struct ClaimRef {
     pub uid: Name,
 }
 
+/// A `claimRef`.
+pub fn reference_to(claim: &Meta) -> Value {
+    let kind = Claim::KIND;
+    json!({"apiVersion": kind.version, "kind": kind.kind, "namespace": claim.namespace, "name": claim.name, "uid": claim.uid})
+}
+
 impl ClaimRef {
     pub fn key(&self) -> Key {
         Key::new(self.namespace.clone(), self.name.clone())
-    }
-
-    pub fn names(&self, claim: &Meta) -> bool {
-        self.key() == claim.key() && (self.uid.is_empty() || self.uid == claim.uid)
     }
 }
 
@@ -101,6 +106,20 @@ impl Volume {
         self.spec.capacity.get("storage").unwrap_or_default()
     }
 
+    pub fn is_large_enough(&self, claim: &Claim) -> bool {
+        self.size() >= claim.spec.resources.requests.get("storage").unwrap_or_default()
+    }
+
+    pub fn is_bound_to(&self, claim: &Meta) -> bool {
+        self.spec.claim_ref.as_ref().is_some_and(|holder| holder.uid == claim.uid && holder.key() == claim.key())
+    }
+
+    /// Bound to this claim, or kept for any claim of its name.
+    pub fn is_for(&self, claim: &Meta) -> bool {
+        let holder = self.spec.claim_ref.as_ref().filter(|holder| holder.key() == claim.key());
+        holder.is_some_and(|holder| holder.uid.is_empty() || holder.uid == claim.uid)
+    }
+
     pub fn is_reachable_from(&self, node: &Meta) -> bool {
         self.spec.node_affinity.required.as_ref().is_none_or(|required| required.matches(node))
     }
@@ -108,7 +127,7 @@ impl Volume {
     /// Why the volume cannot serve the claim, whoever holds it now.
     pub fn mismatch(&self, claim: &Claim) -> Option<&'static str> {
         let is_block = |mode: &Option<Name>| mode.as_deref() == Some("Block");
-        if self.size() < claim.spec.resources.requests.get("storage").unwrap_or_default() {
+        if !self.is_large_enough(claim) {
             Some("requested PV is too small")
         } else if self.spec.storage_class_name != claim.spec.storage_class_name.as_deref().unwrap_or_default() {
             Some("storageClassName does not match")
@@ -137,6 +156,7 @@ pub fn offers<'a>(claim: Ref<Claim>, volumes: impl Iterator<Item = Ref<'a, Volum
 #[serde(default, rename_all = "camelCase")]
 pub struct StorageClass {
     pub provisioner: Name,
+    pub reclaim_policy: Option<Name>,
     pub volume_binding_mode: Name,
     allowed_topologies: Vec<Topology>,
 }
