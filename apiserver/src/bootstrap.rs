@@ -11,7 +11,8 @@ use kelpie_api::time::Time;
 use kelpie_api::{Key, Kind, Status, kinds};
 use serde_json::{Value, json};
 
-use crate::access::{Access, User};
+use crate::access::{self, User};
+use crate::admission::system_priority_classes;
 use crate::cache::{self, TableName};
 use crate::server::{Server, Target};
 use crate::write::{Action, Caller, Draft, Write, new_uid};
@@ -44,21 +45,27 @@ async fn pass(server: &Server, advertise: SocketAddr) -> Result<(), Status> {
     let service = json!({
         "metadata": {"name": SERVICE, "namespace": "default", "labels": {"component": "apiserver", "provider": "kubernetes"}},
         "spec": {"clusterIP": server.service_range.hosts().next(), "ports": [{"name": "https", "port": 443, "targetPort": advertise.port()}]}});
-    let roles = if server.bootstrapped.is_cancelled() { Vec::new() } else { Access::bootstrap_objects() };
-    create_missing(server, namespaces.into_iter().chain([(kinds::SERVICE, service)]).chain(roles).collect()).await?;
+    let mut objects: Vec<_> = namespaces.into_iter().chain([(kinds::SERVICE, service)]).collect();
+    if !server.bootstrapped.is_cancelled() {
+        objects.extend(access::bootstrap::objects().into_iter().chain(system_priority_classes()));
+    }
+    restore(server, objects).await?;
     publish_endpoints(server, advertise).await
 }
 
-async fn create_missing(server: &Server, objects: Vec<(Kind, Value)>) -> Result<(), Status> {
+/// Creates what is missing, and gives roles and bindings back what they have lost.
+async fn restore(server: &Server, objects: Vec<(Kind, Value)>) -> Result<(), Status> {
     let snapshot = server.recent().await?;
-    let create = |(kind, object): &(Kind, Value)| {
+    let mend = |(kind, object): &(Kind, Value)| {
         let (namespace, name) = (object["metadata"]["namespace"].text(), object["metadata"]["name"].text());
-        snapshot
-            .get(kind, namespace, name)
-            .is_none()
-            .then(|| Write::json(Target::of(kind, namespace, ""), Action::Create, object))
+        let Some(stored) = snapshot.get(kind, namespace, name) else {
+            return Some(Write::json(Target::of(kind, namespace, ""), Action::Create, object));
+        };
+        let repaired =
+            (kind.group == kinds::ROLE.group).then(|| access::bootstrap::repair(&stored.lean_value(), object))??;
+        Some(Write::json(Target::of(kind, namespace, name), Action::Update, &repaired))
     };
-    let writes: Vec<Write> = objects.iter().filter_map(create).collect();
+    let writes: Vec<Write> = objects.iter().filter_map(mend).collect();
     let caller = Caller { user: Arc::new(User::loopback()), manager: "kelpie-apiserver".to_owned(), fence: None };
     let mut refusals = server.write(&caller, &writes).await?.into_iter().filter_map(|outcome| outcome.result.err());
     // Another server may have been quicker. A full store must still get an API through which to empty it.

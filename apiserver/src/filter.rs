@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use kelpie_api::{FieldSelector, FieldTerm, Key, Name, Selector, Status, kinds};
 
+use crate::access::Attributes;
 use crate::cache::{Change, Interest, Object, Scope, Snapshot};
 use crate::catalog::Resource;
+use crate::server::Target;
 
 const NAME: &str = "metadata.name";
 const NAMESPACE: &str = "metadata.namespace";
@@ -16,7 +18,7 @@ pub struct Filter {
     /// Empty for all.
     pub namespace: Name,
     labels: Selector,
-    pub fields: FieldSelector,
+    fields: FieldSelector,
 }
 
 /// What a change looks like from behind a filter.
@@ -44,6 +46,11 @@ impl Filter {
 
     pub fn name(&self) -> Option<&Name> {
         self.fields.required(NAME)
+    }
+
+    /// For a list or a watch through this filter.
+    pub fn attributes<'a>(&'a self, verb: &'a str, target: &'a Target) -> Attributes<'a> {
+        Attributes::Resource { verb, target, fields: Some(&self.fields), labels: Some(&self.labels) }
     }
 
     pub fn has_selectors(&self) -> bool {

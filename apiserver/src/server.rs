@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use http::request::Parts;
 use ipnet::Ipv4Net;
 use kelpie_api::{Name, Status};
 use tokio_util::sync::CancellationToken;
 
-use crate::access::{Access, Attributes, User};
+use crate::access::Access;
 use crate::admission::Admission;
 use crate::cache::{Cache, Snapshot};
 use crate::catalog::{Resource, no_such_resource};
@@ -54,6 +53,10 @@ impl Target {
         }
     }
 
+    pub fn is(&self, kind: &kelpie_api::Kind) -> bool {
+        self.plural == kind.plural && self.group == kind.group
+    }
+
     pub fn resource<'a>(&self, snapshot: &'a Snapshot) -> Result<&'a Arc<Resource>, Status> {
         let found = snapshot.catalog.find(&self.group, &self.version, &self.plural);
         found.filter(|resource| resource.kind.namespaced || self.namespace.is_empty()).ok_or_else(no_such_resource)
@@ -71,24 +74,12 @@ impl Server {
         self.cache.reach(self.link.known_revision()).await
     }
 
-    /// Asks the cache, and believes a refusal only from a linearizable read. So a role, a token or a kind
-    /// works on every API server as soon as its create has returned on one.
-    pub async fn confirmed<T>(&self, check: impl Fn(&Snapshot) -> Result<T, Status>) -> Result<T, Status> {
-        match check(&self.cache.snapshot()) {
-            Ok(passed) => Ok(passed),
-            Err(_) => check(&*self.latest().await?),
-        }
-    }
-
-    pub async fn authenticate(&self, request: &Parts) -> Result<Arc<User>, Status> {
-        self.confirmed(|snapshot| self.access.authenticate(snapshot, request)).await
-    }
-
-    pub async fn authorize(&self, user: &User, attributes: &Attributes<'_>) -> Result<(), Status> {
-        self.confirmed(|snapshot| self.access.authorize(snapshot, user, attributes)).await
-    }
-
+    /// Believes that there is no such kind only from a linearizable read. So a kind works on every API server
+    /// as soon as the create of its definition has returned on one.
     pub async fn resolve(&self, target: &Target) -> Result<Arc<Resource>, Status> {
-        self.confirmed(|snapshot| target.resource(snapshot).cloned()).await
+        match target.resource(&self.cache.snapshot()).cloned() {
+            Ok(resource) => Ok(resource),
+            Err(_) => target.resource(&*self.latest().await?).cloned(),
+        }
     }
 }

@@ -7,6 +7,7 @@
 mod check;
 mod eval;
 mod functions;
+mod predicate;
 mod signatures;
 mod types;
 mod values;
@@ -17,6 +18,7 @@ use kube_cel::cel::parser::Parser;
 
 pub use self::check::check;
 pub use self::eval::{Evaluator, Failure};
+pub use self::predicate::Predicate;
 pub use self::types::most_occurrences;
 
 const MAX_SOURCE_BYTES: usize = 16 << 10;

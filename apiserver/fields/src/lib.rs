@@ -17,6 +17,7 @@ mod protobuf;
 mod schema;
 mod shape;
 
+pub use cel::Predicate;
 pub use managed::{Writer, keep_times_if_unchanged, manager_name};
 pub use patch::Patch;
 pub use schema::{FieldValidation, Schema};

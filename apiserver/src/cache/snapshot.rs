@@ -8,6 +8,7 @@ use kelpie_api::{Key, Kind, Name, Revision, kinds};
 use kelpie_proto::store;
 
 use super::{Change, Object};
+use crate::access::Grants;
 use crate::catalog::Catalog;
 
 /// Store keys that start so are not objects but claims on an address or a port.
@@ -55,6 +56,7 @@ pub struct Snapshot {
     pub revision: Revision,
     /// The kinds that are served at this revision.
     pub catalog: Arc<Catalog>,
+    pub grants: Grants,
     /// The revision at which the cache was loaded. Nothing is known of changes up to it.
     loaded: Revision,
     tables: OrdMap<TableName, Table>,
@@ -67,6 +69,7 @@ impl Snapshot {
         Self {
             revision: Revision(0),
             catalog: Catalog::built_in(),
+            grants: Grants::default(),
             loaded: Revision(0),
             tables: OrdMap::new(),
             pods_by_node: OrdMap::new(),
@@ -158,6 +161,7 @@ impl Snapshot {
         table.latest.clone_from(&new);
         let table = table.name.clone();
         let old = self.set(&name, &key, new.clone());
+        self.grants.update(&name, &key, old.as_deref(), new.as_deref());
         if name.is(&kinds::CUSTOM_RESOURCE_DEFINITION) {
             self.catalog = Arc::new(self.catalog.with_definition(&key.name, new.as_ref()));
         }

@@ -62,6 +62,12 @@ impl Catalog {
         BUILT_IN.iter().chain(self.custom.values().flat_map(|versions| versions.iter()))
     }
 
+    /// Every version in which the objects of a resource are served.
+    pub fn versions_of<'a>(&'a self, resource: &'a Resource) -> impl Iterator<Item = &'a Arc<Resource>> {
+        let custom = resource.definition().and_then(|definition| self.custom.get(&definition.object.key.name));
+        custom.map_or(&BUILT_IN[..], Arc::as_ref).iter().filter(|other| other.table == resource.table)
+    }
+
     /// Each stored kind once, in its preferred version.
     pub fn stored(&self) -> impl Iterator<Item = &Arc<Resource>> {
         let built_in = BUILT_IN.iter().filter(|resource| resource.is_stored() && !resource.is_alias());

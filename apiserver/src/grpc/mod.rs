@@ -24,7 +24,7 @@ use tonic::{Code, Request, Response};
 use tower::ServiceExt;
 
 use self::watch::Progress;
-use crate::access::{Attributes, User};
+use crate::access::{Attributes, Pass, User};
 use crate::filter::Filter;
 use crate::read::{Freshness, Paging};
 use crate::server::{Server, Target};
@@ -53,7 +53,10 @@ impl Front {
     pub async fn handle(self, request: http::Request<Incoming>) -> http::Response<Body> {
         let (mut head, body) = request.into_parts();
         match self.server.authenticate(&head).await {
-            Ok(user) => head.extensions.insert(user),
+            Ok(user) => {
+                let pass = Pass::new(user, &head);
+                head.extensions.insert(pass)
+            }
             Err(status) => return to_grpc(status).into_http(),
         };
         let request = http::Request::from_parts(head, body);
@@ -79,9 +82,7 @@ impl Front {
         }
         let filter = Filter::parse(&target.namespace, &request.label_selector, &request.field_selector)?;
         target.name = filter.name().cloned().unwrap_or_default();
-        server
-            .authorize(user, &Attributes::Resource { verb: "list", target: &target, fields: Some(&filter.fields) })
-            .await?;
+        server.authorize(user, &filter.attributes("list", &target)).await?;
         let mut body = Vec::new();
         for chunk in
             View::list(server.list(&target, &filter, Freshness::Latest, &Paging::default()).await?, Form::Whole)
@@ -107,8 +108,8 @@ impl Control for Front {
     type WatchLivenessStream = Stream<Liveness>;
 
     async fn watch(&self, request: Request<WatchRequest>) -> tonic::Result<Response<Self::WatchStream>> {
-        let (user, request) = open(request)?;
-        answer(watch::start(self, &user, request).await)
+        let (pass, request) = open_stream(request)?;
+        answer(watch::start(self, pass, request).await)
     }
 
     async fn write(&self, request: Request<WriteRequest>) -> tonic::Result<Response<WriteResponse>> {
@@ -143,8 +144,8 @@ impl Control for Front {
         &self,
         request: Request<WatchLivenessRequest>,
     ) -> tonic::Result<Response<Self::WatchLivenessStream>> {
-        let (user, request) = open(request)?;
-        answer(node::liveness(&self.server, &user, request.grace_ms).await)
+        let (pass, request) = open_stream(request)?;
+        answer(node::liveness(&self.server, pass, request.grace_ms).await)
     }
 
     async fn read_usage(&self, request: Request<ReadUsageRequest>) -> tonic::Result<Response<Usage>> {
@@ -161,8 +162,16 @@ impl Control for Front {
 
 /// The caller and the message.
 fn open<T>(request: Request<T>) -> tonic::Result<(Arc<User>, T)> {
-    let user = request.extensions().get::<Arc<User>>().cloned();
-    Ok((user.ok_or_else(|| tonic::Status::unauthenticated("Unauthorized"))?, request.into_inner()))
+    open_stream(request).map(|(pass, message)| (pass.user, message))
+}
+
+fn open_stream<T>(mut request: Request<T>) -> tonic::Result<(Pass, T)> {
+    let pass = request.extensions_mut().remove::<Pass>();
+    Ok((pass.ok_or_else(|| tonic::Status::unauthenticated("Unauthorized"))?, request.into_inner()))
+}
+
+fn guarded<T: 'static>(server: &Arc<Server>, pass: Pass, messages: Stream<T>) -> Stream<T> {
+    Box::pin(pass.guard(server.clone(), messages, |refusal| Err(to_grpc(refusal))))
 }
 
 fn answer<T>(result: Result<T, Status>) -> tonic::Result<Response<T>> {

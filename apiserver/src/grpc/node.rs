@@ -6,14 +6,14 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt};
 use kelpie_api::{Name, Status, kinds, names};
 use kelpie_proto::control::Liveness;
-use kelpie_proto::identity::{NODE_USER_PREFIX, NODES_GROUP};
 use kelpie_proto::node::node_link_server::NodeLink;
 use kelpie_proto::node::{Beat, BeatAck, UsageAck, UsageReport};
 use kelpie_proto::store::{BeatChanges, WatchBeatsRequest};
 use tonic::{Request, Response, Streaming};
 
 use super::{Front, Stream, answer, open, to_grpc};
-use crate::access::{Attributes, User};
+use crate::access::{Attributes, Pass, User};
+use crate::filter::Filter;
 use crate::server::{Server, Target};
 
 const PREFIX: &str = "node/";
@@ -27,7 +27,8 @@ impl NodeLink for Front {
     type HeartbeatStream = Stream<BeatAck>;
 
     async fn heartbeat(&self, request: Request<Streaming<Beat>>) -> tonic::Result<Response<Self::HeartbeatStream>> {
-        let ((user, beats), server) = (open(request)?, self.server.clone());
+        let (pass, beats) = super::open_stream(request)?;
+        let (user, server) = (pass.user.clone(), self.server.clone());
         let stop = server.stop.child_token().cancelled_owned();
         let acknowledge = move |beat: Beat| {
             let (server, user) = (server.clone(), user.clone());
@@ -37,7 +38,9 @@ impl NodeLink for Front {
                 Ok(BeatAck { sequence: beat.sequence })
             }
         };
-        Ok(Response::new(beats.map_ok(acknowledge).try_buffered(MAX_UNACKNOWLEDGED_BEATS).take_until(stop).boxed()))
+        let acknowledgements =
+            beats.map_ok(acknowledge).try_buffered(MAX_UNACKNOWLEDGED_BEATS).take_until(stop).boxed();
+        Ok(Response::new(super::guarded(&self.server, pass, acknowledgements)))
     }
 
     async fn report_usage(&self, request: Request<UsageReport>) -> tonic::Result<Response<UsageAck>> {
@@ -56,21 +59,21 @@ pub async fn speaks_for(server: &Server, user: &User, node: &str) -> Result<(), 
     if !names::is_dns_subdomain(node) {
         return Err(Status::bad_request("the node's name is missing, or is not a DNS subdomain"));
     }
-    if user.name.strip_prefix(NODE_USER_PREFIX) == Some(node) && user.groups.iter().any(|group| group == NODES_GROUP) {
+    if user.node() == Some(node) {
         return Ok(());
     }
-    may_update_status(server, user, node).await
+    server.authorize(user, &Attributes::of("update", &status_of(node))).await
 }
 
 /// An empty name stands for every node.
-async fn may_update_status(server: &Server, user: &User, node: &str) -> Result<(), Status> {
-    let target = Target { subresource: Name::new_static("status"), ..Target::of(&kinds::NODE, "", node) };
-    server.authorize(user, &Attributes::of("update", &target)).await
+fn status_of(node: &str) -> Target {
+    Target { subresource: Name::new_static("status"), ..Target::of(&kinds::NODE, "", node) }
 }
 
-pub async fn liveness(server: &Arc<Server>, user: &User, grace_ms: u64) -> Result<Stream<Liveness>, Status> {
+pub async fn liveness(server: &Arc<Server>, mut pass: Pass, grace_ms: u64) -> Result<Stream<Liveness>, Status> {
     let slot = server.limits.streams.enter()?;
-    may_update_status(server, user, "").await?;
+    server.authorize(&pass.user, &Attributes::of("update", &status_of(""))).await?;
+    pass.needs("update", &status_of(""), &Filter::default());
     let changes = server.link.watch_beats(WatchBeatsRequest { prefix: PREFIX.to_owned(), grace_ms }).await?;
     let nodes = |keys: Vec<String>| keys.iter().filter_map(|key| key.strip_prefix(PREFIX)).map(str::to_owned).collect();
     let translate = move |message: Result<tonic::Result<BeatChanges>, _>| {
@@ -81,5 +84,7 @@ pub async fn liveness(server: &Arc<Server>, user: &User, grace_ms: u64) -> Resul
         }
     };
     let stop = server.stop.child_token().cancelled_owned();
-    Ok(tokio_stream::StreamExt::timeout(changes, MAX_LIVENESS_SILENCE).map(translate).take_until(stop).boxed())
+    let messages =
+        tokio_stream::StreamExt::timeout(changes, MAX_LIVENESS_SILENCE).map(translate).take_until(stop).boxed();
+    Ok(super::guarded(server, pass, messages))
 }

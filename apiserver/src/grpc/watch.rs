@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::{Front, Stream, target, to_grpc};
-use crate::access::{Attributes, User};
+use crate::access::{Pass, User};
 use crate::cache::{Change, Cursor, Interest, Object, Scope, Snapshot, TableName};
 use crate::catalog::{Definition, Resource};
 use crate::filter::{Filter, Seen, see};
@@ -90,10 +90,11 @@ impl Followed {
     }
 }
 
-pub async fn start(front: &Front, user: &User, request: WatchRequest) -> Result<Stream<WatchResponse>, Status> {
+pub async fn start(front: &Front, mut pass: Pass, request: WatchRequest) -> Result<Stream<WatchResponse>, Status> {
     let (server, after) = (&front.server, Revision(request.after_revision));
     let slot = server.limits.streams.enter()?;
-    let subscriptions = subscriptions(server, user, request).await?;
+    let subscriptions = subscriptions(server, &pass.user, request).await?;
+    subscriptions.iter().for_each(|it| pass.needs("watch", &it.target, &it.filter));
     let snapshot =
         server.snapshot(if after.0 == 0 { Freshness::Latest } else { Freshness::NotOlderThan(after) }).await?;
     let mut kinds = Kinds { subscriptions, ..Kinds::default() };
@@ -104,7 +105,7 @@ pub async fn start(front: &Front, user: &User, request: WatchRequest) -> Result<
     }
 
     let listed = kinds.followed.values().filter(|_| after.0 == 0);
-    let written = front.progress.follow(user);
+    let written = front.progress.follow(&pass.user);
     let watch = Watch {
         existing: listed.map(|kind| (kind.resource.table.clone(), kind.existing(&snapshot).into_iter())).collect(),
         cursor: server.cache.cursor(interests, if after.0 == 0 { snapshot.revision } else { after }),
@@ -123,7 +124,7 @@ pub async fn start(front: &Front, user: &User, request: WatchRequest) -> Result<
         let watch = message.is_ok().then_some(watch);
         Some((message, watch))
     };
-    Ok(futures_util::stream::unfold(Some(watch), next).boxed())
+    Ok(super::guarded(server, pass, futures_util::stream::unfold(Some(watch), next).boxed()))
 }
 
 /// Parsed and authorized.
@@ -139,9 +140,7 @@ async fn subscriptions(server: &Server, user: &User, request: WatchRequest) -> R
             target.group = Name::new_static(WILDCARD);
         }
         for verb in ["list", "watch"] {
-            server
-                .authorize(user, &Attributes::Resource { verb, target: &target, fields: Some(&filter.fields) })
-                .await?;
+            server.authorize(user, &filter.attributes(verb, &target)).await?;
         }
         subscriptions.push(Subscription { target, filter, metadata_only: wanted.metadata_only });
     }

@@ -10,7 +10,7 @@ use kelpie_proto::control::{self, WriteRequest, WriteResponse, WriteResult};
 use super::target;
 use crate::access::{Attributes, User};
 use crate::cache::{MAX_OBJECT_BYTES, Snapshot};
-use crate::server::Server;
+use crate::server::{Server, Target};
 use crate::view::{Form, View};
 use crate::write::{
     Action, Caller, DeleteOptions, Fence, Guard, JSON, MAX_COPIES_PER_WRITE, Outcome, Preconditions, Write,
@@ -39,7 +39,12 @@ pub async fn batch(server: &Server, user: Arc<User>, request: WriteRequest) -> R
         request.fence.map(|fence| Fence { lease: Key::new(fence.namespace, fence.name), term: Revision(fence.term) });
     let caller = Caller { user, manager: kelpie_fields::manager_name(&request.field_manager, "kelpie")?, fence };
 
-    let (mut snapshot, mut confirmed) = (server.recent().await?, false);
+    if let Some(Fence { lease, .. }) = &caller.fence {
+        // A fence's verdict tells whether the Lease has changed, and only a candidate has a term to show.
+        let target = Target::of(&kinds::LEASE, &lease.namespace, &lease.name);
+        server.authorize(&caller.user, &Attributes::of("update", &target)).await?;
+    }
+    let (mut snapshot, mut confirmed) = (server.trusted().await?, false);
     let (mut writes, mut places) = (Vec::with_capacity(request.writes.len()), Vec::with_capacity(request.writes.len()));
     for entry in request.writes {
         let (copies, return_object) = (entry.copies.max(1), entry.return_object);

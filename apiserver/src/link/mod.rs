@@ -15,6 +15,8 @@ use kelpie_proto::store::{
     BeatChanges, BeatRequest, CommitRequest, RevisionRequest, SoftValue, Transaction, TransactionResult,
     WatchBeatsRequest,
 };
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use tonic::Streaming;
 
 pub use self::batch::MAX_BATCH_BYTES;
@@ -25,6 +27,8 @@ pub use self::members::STORE_DEADLINE;
 pub struct Link {
     members: Members,
     known: Known,
+    /// When the latest linearizable call that has been answered began. `known` covers all that was acknowledged by then.
+    current_at: Mutex<Option<Instant>>,
     commits: Arc<Batcher<Commits>>,
     revisions: Arc<Batcher<Revisions>>,
     beats: Arc<Batcher<Beats>>,
@@ -53,6 +57,7 @@ impl Link {
             beats: Batcher::new(Beats(members.clone())),
             members,
             known,
+            current_at: Mutex::default(),
         }
     }
 
@@ -63,12 +68,25 @@ impl Link {
 
     /// A revision that covers every write acknowledged, by any API server, before this call.
     pub async fn revision(&self) -> Result<Revision, Status> {
-        in_time(self.revisions.ask(())).await
+        self.linearizable(self.revisions.ask(())).await
     }
 
     /// After an error, any of the transactions may still commit.
     pub async fn commit(&self, transactions: Vec<Transaction>) -> Result<Vec<TransactionResult>, Status> {
-        in_time(self.commits.ask(transactions)).await
+        self.linearizable(self.commits.ask(transactions)).await
+    }
+
+    /// Whether [`Self::known_revision`] covers every write that was acknowledged more than `age` ago.
+    pub fn was_current_within(&self, age: Duration) -> bool {
+        self.current_at.lock().is_some_and(|at| at.elapsed() <= age)
+    }
+
+    async fn linearizable<T>(&self, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+        let began = Some(Instant::now());
+        let answer = in_time(call).await?;
+        let mut current_at = self.current_at.lock();
+        *current_at = began.max(*current_at);
+        Ok(answer)
     }
 
     /// Refreshes one soft key, and tells for how long each key in `ask` has been silent.

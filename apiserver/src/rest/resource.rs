@@ -34,7 +34,7 @@ const MAX_LIST_DURATION: Duration = Duration::from_secs(60);
 pub struct Call {
     pub server: Arc<Server>,
     pub user: Arc<User>,
-    head: Parts,
+    pub head: Parts,
     pub query: Query,
     verb: &'static str,
     /// For a list or a watch, it has the name that the filter pins.
@@ -77,8 +77,7 @@ impl Call {
     }
 
     pub fn attributes(&self) -> Attributes<'_> {
-        let fields = matches!(self.verb, "list" | "watch").then_some(&self.filter.fields);
-        Attributes::Resource { verb: self.verb, target: &self.target, fields }
+        self.filter.attributes(self.verb, &self.target)
     }
 
     pub fn pool(&self) -> &Pool {

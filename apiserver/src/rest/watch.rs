@@ -15,6 +15,7 @@ use tonic::body::Body;
 
 use super::reply;
 use super::resource::Call;
+use crate::access::Pass;
 use crate::cache::{Change, Cursor, Interest, Object, Scope, TableName, write_json};
 use crate::catalog::Resource;
 use crate::filter::{Filter, Seen, see};
@@ -29,7 +30,9 @@ const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(10);
 
 pub async fn start(call: Call, form: Form, slot: Slot) -> Result<Response<Body>, Status> {
-    let Call { server, query, target, filter, .. } = call;
+    let Call { server, user, head, query, target, filter, .. } = call;
+    let mut pass = Pass::new(user, &head);
+    pass.needs("watch", &target, &filter);
     let (freshness, initial_events) = (query.freshness()?, query.initial_events()?);
     let duration = match query.number("timeoutSeconds")? {
         Some(seconds @ 1..) => Duration::from_secs(seconds.unsigned_abs()).min(MAX_DURATION),
@@ -68,9 +71,9 @@ pub async fn start(call: Call, form: Form, slot: Slot) -> Result<Response<Body>,
         ended: false,
         _slot: slot,
     };
-    Ok(reply::stream(futures_util::stream::unfold(watch, |mut watch| async {
-        Some((Ok(watch.next_chunk().await?), watch))
-    })))
+    let chunks =
+        futures_util::stream::unfold(watch, |mut watch| async { Some((Ok(watch.next_chunk().await?), watch)) });
+    Ok(reply::stream(pass.guard(server, chunks, |refusal| Ok(error_event(&refusal).into()))))
 }
 
 struct Watch {
@@ -98,7 +101,7 @@ impl Watch {
         let mut out = Vec::new();
         while !self.ended {
             if let Err(status) = self.fill(&mut out) {
-                write_event("ERROR", &mut out, |out| write_json(out, &status.to_json()));
+                out.extend(error_event(&status));
                 self.ended = true;
             }
             if !out.is_empty() || self.ended {
@@ -186,6 +189,12 @@ impl Watch {
         }
         write_event("BOOKMARK", out, |out| self.view.write_bookmark(&metadata, out));
     }
+}
+
+fn error_event(status: &Status) -> Vec<u8> {
+    let mut out = Vec::new();
+    write_event("ERROR", &mut out, |out| write_json(out, &status.to_json()));
+    out
 }
 
 fn write_event<T>(kind: &str, out: &mut Vec<u8>, write_object: impl FnOnce(&mut Vec<u8>) -> T) -> T {

@@ -40,10 +40,7 @@ impl Plan<'_> {
         self.leave_legacy_form(&mut object, draft);
         let written = Name::new(object["metadata"]["name"].text());
         self.check_containers(&written, draft)?;
-        server
-            .admission
-            .mutate(server, &self.review(Operation::Create, &written, None), Some(&mut object), draft)
-            .await?;
+        server.admission.mutate(&self.review(Operation::Create, &written, None), Some(&mut object), draft).await?;
         self.place(&mut object)?;
 
         let metadata = object.member_mut("metadata");
@@ -60,7 +57,7 @@ impl Plan<'_> {
         resource.prepare_create(&mut object, self.now, &mut draft.warnings);
         let taken = draft.depend_on(&resource.table, &self.key(name));
         self.complete(Part::Main, &mut object, None, draft)?;
-        server.admission.validate(server, &self.review(Operation::Create, name, None), Some(&object), draft).await?;
+        server.admission.validate(&self.review(Operation::Create, name, None), Some(&object), draft).await?;
         if stale_version {
             return Err(Status::new(500, "", "resourceVersion should not be set on objects to be created"));
         }

@@ -105,8 +105,8 @@ impl Plan<'_> {
         let stored = current.lean_value();
         let converted = (resource.is_alias() || resource.definition().is_some()).then(|| resource.open(&current));
         let review = self.review(Operation::Delete, self.name(), Some(converted.as_ref().unwrap_or(&stored)));
-        server.admission.mutate(server, &review, None, draft).await?;
-        server.admission.validate(server, &review, None, draft).await?;
+        server.admission.mutate(&review, None, draft).await?;
+        server.admission.validate(&review, None, draft).await?;
         self.discard(&current, stored, options, draft)
     }
 

@@ -91,7 +91,14 @@ impl Plan<'_> {
 
     fn answer_review(&self, draft: &mut Draft) -> Result<Done, Status> {
         let review = self.decode(&self.resource.schema()?, draft)?;
-        let answer = self.server.access.review(&draft.snapshot, &self.caller.user, &self.write.target, review)?;
+        let answer = self.server.access.review(
+            &draft.snapshot,
+            &self.caller.user,
+            &self.resource.kind,
+            &self.write.target.namespace,
+            review,
+            self.now.into(),
+        )?;
         Ok(Done::json(201, answer))
     }
 
@@ -99,7 +106,7 @@ impl Plan<'_> {
         let mut request = self.decode(&schema_of(TOKEN_REQUEST)?, draft)?;
         let account = self.existing(self.name(), draft)?;
         self.admit_post(&TOKEN_REQUEST, self.name(), &mut request, draft).await?;
-        Ok(Done::json(201, self.server.access.issue_token(&draft.snapshot, &account, request)?))
+        Ok(Done::json(201, self.server.access.issue_token(&draft.snapshot, &account, request, self.now.into())?))
     }
 
     /// The name in the path.
@@ -167,15 +174,14 @@ impl Plan<'_> {
             name,
             old,
             dry_run: self.write.dry_run,
-            copies: self.write.more_copies + 1,
         }
     }
 
     /// Both phases of admission, for a body that is posted to a subresource and not stored.
     pub async fn admit_post(&self, kind: &Kind, name: &str, body: &mut Value, draft: &mut Draft) -> Result<(), Status> {
         let review = Review { kind, ..self.review(Operation::Create, name, None) };
-        self.server.admission.mutate(self.server, &review, Some(body), draft).await?;
-        self.server.admission.validate(self.server, &review, Some(body), draft).await
+        self.server.admission.mutate(&review, Some(body), draft).await?;
+        self.server.admission.validate(&review, Some(body), draft).await
     }
 
     /// Gives the object what the server allots to it, and then checks it by the rules of its kind.

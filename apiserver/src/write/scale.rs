@@ -59,11 +59,11 @@ impl Plan<'_> {
         Preconditions::stated(&scale["metadata"])?.check(&resource.kind, &current)?;
         let kind = SCALE;
         let review = Review { kind: &kind, ..self.review(Operation::Update, self.name(), Some(&old_scale)) };
-        server.admission.mutate(server, &review, Some(&mut scale), draft).await?;
+        server.admission.mutate(&review, Some(&mut scale), draft).await?;
         let causes = kelpie_kinds::validate_scale(&scale).into_iter();
         // A cluster-scoped object's Scale rightly has no namespace.
         valid(&kind, self.name(), causes.filter(|cause| cause.field != "metadata.namespace").collect())?;
-        server.admission.validate(server, &review, Some(&scale), draft).await?;
+        server.admission.validate(&review, Some(&scale), draft).await?;
 
         let was_applied = applied.is_some();
         let mut new = applied.unwrap_or_else(|| old.clone());

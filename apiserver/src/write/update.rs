@@ -46,9 +46,9 @@ impl Plan<'_> {
         }
 
         let (server, review) = (self.server, self.review(Operation::Update, self.name(), Some(&old)));
-        server.admission.mutate(server, &review, Some(&mut new), draft).await?;
+        server.admission.mutate(&review, Some(&mut new), draft).await?;
         self.prepare(part, &mut new, &old, draft)?;
-        server.admission.validate(server, &review, Some(&new), draft).await?;
+        server.admission.validate(&review, Some(&new), draft).await?;
         self.replace(&current, &old, new, draft)
     }
 

@@ -29,6 +29,12 @@ pub fn check(expression: &Expression, node: &Node, has_optional_old_self: bool) 
     Ok(Outcome { family, cost: checker.cost })
 }
 
+/// The family of an expression whose variables can hold anything.
+pub fn untyped<'a>(expression: &'a Expression, variables: &[&'a str]) -> Result<&'static str, String> {
+    let mut checker = Checker { scope: variables.iter().map(|&name| (name, Typed::DYN)).collect(), cost: 0 };
+    Ok(checker.expression(&expression.tree)?.family())
+}
+
 /// Reading ten bytes costs as much as one step.
 fn traversal(size: u64) -> u64 {
     size.div_ceil(10)

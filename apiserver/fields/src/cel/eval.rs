@@ -69,6 +69,10 @@ impl Evaluator {
         self.rule_budget = RULE_BUDGET;
     }
 
+    pub fn bind_untyped(&mut self, variables: &[(&str, &serde_json::Value)]) {
+        self.scope = variables.iter().map(|&(name, value)| (name.into(), self.convert(None, value))).collect();
+    }
+
     pub fn holds(&mut self, condition: &Expression) -> Result<bool, Failure> {
         self.truth(&condition.tree)
     }
