@@ -6,7 +6,8 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, WARNING};
 use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
-use kelpie_api::Status;
+use kelpie_api::json::Json;
+use kelpie_api::{Status, kinds};
 use kelpie_proto::MAX_MESSAGE_BYTES;
 use serde_json::Value;
 use tonic::body::Body;
@@ -51,6 +52,14 @@ impl Client {
         });
         let body = serde_json::from_slice(&body).unwrap_or_else(|_| String::from_utf8_lossy(&body).into());
         Ok(Reply { code, body, warnings: warnings.collect() })
+    }
+
+    /// Installs or updates a CustomResourceDefinition by server-side apply. Its kind is served once this returns.
+    pub async fn define(&self, definition: &Value, field_manager: &str) -> Result<(), Error> {
+        let path = kinds::CUSTOM_RESOURCE_DEFINITION.path("", definition["metadata"]["name"].text());
+        let manager: String = field_manager.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let path = format!("{path}?force=true&fieldManager={manager}");
+        self.rest(Method::PATCH, &path, "application/apply-patch+yaml", definition).await.map(drop)
     }
 
     /// One try at any request. The reply's body is streamed, whatever its status.
