@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 pub use self::api::{Api, MERGE};
 pub use self::cluster::Cluster;
 pub use self::containers::{BUSYBOX, RealCluster};
-pub use self::objects::{config_map, deployment, is_ready, name, replica_set};
+pub use self::objects::{config_map, deployment, is_ready, name, named, overlaid, pod, replica_set};
 
 /// Only a failing test waits this long, so it can be generous enough for a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -5,9 +5,13 @@
 mod harness;
 
 mod acceptance;
+mod access;
+mod admission;
 mod api_server;
 mod containers;
 mod failover;
 mod local_cluster;
 mod nodes;
 mod operations;
+mod operators;
+mod webhooks;

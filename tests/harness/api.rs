@@ -40,6 +40,15 @@ impl Api {
         self.block_on(self.client.rest(method, path, content_type, body))
     }
 
+    /// The answer to a request that must be refused.
+    #[track_caller]
+    pub fn refusal(&self, method: Method, path: &str, body: &Value) -> Status {
+        match self.request(method, path, body) {
+            Err(Error::Refused(status)) => status,
+            other => panic!("{path} was not refused: {other:?}"),
+        }
+    }
+
     /// Waits out an outage, which only a read can safely do.
     #[track_caller]
     pub fn read(&self, path: &str) -> Option<Value> {

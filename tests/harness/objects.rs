@@ -25,6 +25,23 @@ pub fn config_map(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"name": name}})
 }
 
+/// An object that needs nothing but a name, such as a ConfigMap.
+pub fn named(name: &str) -> Value {
+    json!({"metadata": {"name": name}})
+}
+
+/// It has one container, `main`, unless `spec` says otherwise.
+pub fn pod(name: &str, spec: Value) -> Value {
+    let plain = json!({"containers": [{"name": "main", "image": "app:1"}]});
+    json!({"metadata": {"name": name}, "spec": overlaid(plain, &spec)})
+}
+
+/// After a merge patch.
+pub fn overlaid(mut object: Value, patch: &Value) -> Value {
+    json_patch::merge(&mut object, patch);
+    object
+}
+
 pub fn name(object: &Value) -> &str {
     object["metadata"]["name"].text()
 }
