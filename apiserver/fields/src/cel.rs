@@ -13,7 +13,7 @@ mod types;
 mod values;
 
 use kube_cel::cel::IdedExpr;
-use kube_cel::cel::common::ast::{CallExpr, EntryExpr, Expr};
+use kube_cel::cel::common::ast::{CallExpr, EntryExpr, Expr, SelectExpr};
 use kube_cel::cel::parser::Parser;
 
 pub use self::check::check;
@@ -143,6 +143,16 @@ fn unescape(field: &str) -> String {
     match field.strip_prefix("__").and_then(|rest| rest.strip_suffix("__")) {
         Some(keyword) if name == field => keyword.to_owned(),
         _ => name,
+    }
+}
+
+/// The type that `google.protobuf.Timestamp` or `google.protobuf.Duration` stands for.
+fn well_known_type(select: &SelectExpr) -> Option<&'static str> {
+    let Expr::Select(package) = &select.operand.expr else { return None };
+    match (identifier(&package.operand)?, package.field.as_str(), select.field.as_str()) {
+        ("google", "protobuf", "Timestamp") => Some("timestamp"),
+        ("google", "protobuf", "Duration") => Some("duration"),
+        _ => None,
     }
 }
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 /// A list of a million bad items gets an answer of bounded size.
 const MAX_FAULTS: usize = 500;
+const MAX_OPTIONS_SHOWN: usize = 200;
 /// How upstream names the field of a fault that has none.
 pub const NO_FIELD: &str = "<nil>";
 
@@ -39,7 +40,7 @@ impl Faults {
         value: &Value,
         supported: impl IntoIterator<Item = T>,
     ) {
-        let quoted: Vec<String> = supported.into_iter().map(|value| format!("{:?}", value.to_string())).collect();
+        let quoted: Vec<String> = supported.into_iter().take(MAX_OPTIONS_SHOWN).map(|value| format!("{:?}", value.to_string())).collect();
         self.add(CauseKind::NotSupported, field, Some(value), &format!("supported values: {}", quoted.join(", ")));
     }
 

@@ -8,7 +8,9 @@ use kube_cel::cel::common::ast::{ComprehensionExpr, EntryExpr, Expr, LiteralValu
 use super::signatures::{self, Growth};
 use super::types::{Type, Typed};
 use super::{Call, Expression, OLD_SELF, SELF, TYPE_NAMES};
+use crate::conform::scalar;
 use crate::custom::Node;
+use crate::pattern;
 
 const NEW_LIST_COST: u64 = 10;
 const NEW_MAP_COST: u64 = 30;
@@ -79,7 +81,8 @@ impl<'a> Checker<'a> {
                 let type_name = || TYPE_NAMES.contains(&name.as_str()).then_some(Typed::scalar("type"));
                 variable.or_else(type_name).ok_or_else(|| format!("undeclared reference to '{name}'"))
             }
-            Expr::Select(select) => {
+            Expr::Select(select) if super::well_known_type(select).is_some() => Ok(Typed::scalar("type")),
+Expr::Select(select) => {
                 let field = self.expression(&select.operand)?.field(&select.field)?;
                 self.charge(u64::from(!select.test));
                 Ok(if select.test { Typed::BOOL } else { field })
@@ -197,13 +200,27 @@ impl<'a> Checker<'a> {
             }
             _ => {}
         }
-        let operands = call.operands().map(|operand| self.expression(operand)).collect::<Result<Vec<_>, _>>()?;
+        check_literal(call)?;
+let operands = call.operands().map(|operand| self.expression(operand)).collect::<Result<Vec<_>, _>>()?;
         let is_function = name.starts_with(|first: char| first.is_ascii_alphabetic());
         let outcome = if is_function { function(name, &operands)? } else { operator(name, &operands) };
         let (result, cost) = outcome.ok_or_else(|| no_overload(name, &operands))?;
         self.charge(cost);
         Ok(result)
     }
+}
+
+/// Refuses a pattern, duration or time that is written out and is malformed.
+fn check_literal(call: &Call<'_>) -> Result<(), String> {
+    let position = usize::from(!matches!(call.name.as_str(), "duration" | "timestamp"));
+    let Some(Expr::Literal(LiteralValue::String(text))) = call.operands().nth(position).map(|operand| &operand.expr) else { return Ok(()) };
+    let is_sound = match call.name.as_str() {
+        "matches" | "find" | "findAll" => pattern::compile(text.inner()).is_ok(),
+        "duration" => scalar::parse_duration(text.inner()).is_some(),
+        "timestamp" => scalar::parse_time(text.inner()).is_some(),
+        _ => true,
+    };
+    if is_sound { Ok(()) } else { Err(format!("invalid {} argument", call.name)) }
 }
 
 /// The type and cost of an operation, if it exists for these operands.
@@ -246,10 +263,14 @@ fn function<'a>(name: &str, operands: &[Typed<'a>]) -> Result<Option<(Typed<'a>,
     if !signature.subject.is_empty() && (operands.is_empty() || !first.may_be(signature.subject)) {
         return Ok(None);
     }
-    let steps = |typed: &Typed<'_>| if typed.family() == "list" { typed.size } else { traversal(typed.size) };
+    if !signatures::takes(name, operands.get(1..).unwrap_or_default()) {
+return Ok(None);
+}
+let steps = |typed: &Typed<'_>| if typed.family() == "list" { typed.size } else { traversal(typed.size) };
     let cost = match signature.growth {
         Growth::Constant => 1,
-        Growth::Linear => steps(first),
+        Growth::Linear if first.family() == "list" && name != "join" => first.size.saturating_mul(steps(&first.element()).max(1)),
+Growth::Linear => steps(first),
         Growth::Prefix => steps(last),
         Growth::Product => steps(first).saturating_mul(steps(last)),
         Growth::Regex => {

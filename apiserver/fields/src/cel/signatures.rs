@@ -1,5 +1,7 @@
 //! The functions that a rule may call: what each works on, what it gives and what it costs.
 
+use super::types::Typed;
+
 /// How the cost of a call grows.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Growth {
@@ -20,6 +22,21 @@ pub struct Signature {
     /// A family, or `same` as the first operand, its `element`, an `optional` of that, or a list of `strings`.
     pub result: &'static str,
     pub growth: Growth,
+}
+
+/// Whether the common functions take these operands after their first. The others check when they run.
+pub fn takes(name: &str, rest: &[Typed<'_>]) -> bool {
+    let (families, required): (&[&str], _) = match name {
+        "size" | "lowerAscii" | "upperAscii" | "trim" | "isSorted" | "sum" | "hasValue" | "value" | "int" | "string" => (&[], 0),
+        "startsWith" | "endsWith" | "contains" | "matches" | "find" => (&["string"], 1),
+        "split" | "findAll" => (&["string", "int"], 1),
+        "replace" => (&["string", "string", "int"], 2),
+        "substring" => (&["int", "int"], 1),
+        "join" => (&["string"], 0),
+        "sets.contains" | "sets.equivalent" | "sets.intersects" => (&["list"], 1),
+        _ => return true,
+    };
+    (required..=families.len()).contains(&rest.len()) && rest.iter().zip(families).all(|(operand, family)| operand.may_be(&[family]))
 }
 
 pub fn find(name: &str) -> Option<Signature> {

@@ -1,5 +1,6 @@
 //! The keywords that restrict a value beyond its type. Their messages are upstream's, which operators' tests match.
 
+use std::cmp::Reverse;
 use std::sync::OnceLock;
 
 use kelpie_api::json::Json;
@@ -134,7 +135,12 @@ impl Limits {
             let outcomes: Vec<Faults> = nodes.iter().map(trial).collect();
             (outcomes.iter().filter(|faults| faults.is_empty()).count(), outcomes)
         };
-        let closest = |outcomes: Vec<Faults>| outcomes.into_iter().min_by_key(Faults::len);
+        // The schema that says most about the value is taken for the one that was meant.
+let closest = |nodes: &[Node], outcomes: Vec<Faults>| {
+let relevance = |node: &Node| node.properties.keys().filter(|name| value.get(name).is_some()).count();
+let ranked = nodes.iter().zip(outcomes).min_by_key(|(node, faults)| (!faults.is_empty(), Reverse(relevance(node))));
+ranked.map(|(_, faults)| faults).into_iter()
+};
         let mut refuse = |detail: &str, reasons: &mut dyn Iterator<Item = Faults>| {
             faults.invalid(&NO_FIELD, &"".into(), &format!("\"{path}\" must {detail}"));
             reasons.for_each(|reasons| faults.append(reasons));
@@ -142,14 +148,14 @@ impl Limits {
         if let (0, outcomes) = trials(&self.any_of)
             && !outcomes.is_empty()
         {
-            refuse("validate at least one schema (anyOf)", &mut closest(outcomes).into_iter());
+            refuse("validate at least one schema (anyOf)", &mut closest(&self.any_of, outcomes));
         }
         let (passed, outcomes) = trials(&self.one_of);
         if passed != 1 && !outcomes.is_empty() {
             let found = if passed == 0 { "none valid".into() } else { format!("{passed} valid alternatives") };
             refuse(
                 &format!("validate one and only one schema (oneOf). Found {found}"),
-                &mut closest(outcomes).into_iter(),
+                &mut closest(&self.one_of, outcomes),
             );
         }
         let (passed, outcomes) = trials(&self.all_of);

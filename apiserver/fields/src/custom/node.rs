@@ -25,6 +25,8 @@ pub struct Node {
     pub properties: BTreeMap<String, Node>,
     /// The schema of members that `properties` does not name.
     pub additional: Option<Box<Node>>,
+    /// Whether it may have no members at all.
+    pub is_closed: bool,
     pub items: Option<Box<Node>>,
     pub default: Option<Value>,
     /// Whether it or any node below it has a default.
@@ -59,7 +61,8 @@ impl Node {
             },
             properties: schema["properties"].entries().map(|(name, child)| (name.clone(), Self::new(child))).collect(),
             additional: child("additionalProperties"),
-            items: child("items"),
+            is_closed: schema["additionalProperties"] == false,
+items: child("items"),
             default: schema.get("default").cloned(),
             limits: Limits::of(schema),
             rules: schema["x-kubernetes-validations"].items().iter().map(Rule::new).collect(),

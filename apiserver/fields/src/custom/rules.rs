@@ -115,7 +115,7 @@ impl Run<'_> {
             let detail = match outcome.and_then(|condition| self.evaluator.holds(condition)) {
                 Ok(true) => continue,
                 Ok(false) => {
-                    self.refuse(rule, node, new, path);
+                    self.refuse(rule, node, path);
                     continue;
                 }
                 Err(Failure::TooCostly) => {
@@ -127,8 +127,8 @@ impl Run<'_> {
         }
     }
 
-    fn refuse(&mut self, rule: &Rule, node: &Node, value: &Value, path: &FieldPath<'_>) {
-        let computed = rule.message_expression().and_then(|message| self.evaluator.text(message.ok()?));
+    fn refuse(&mut self, rule: &Rule, node: &Node, path: &FieldPath<'_>) {
+ let computed = rule.message_expression().and_then(|message| self.evaluator.text(message.ok()?));
         let message = match computed.as_deref().map(str::trim) {
             Some(text) if (1..=MAX_MESSAGE_BYTES).contains(&text.len()) && !text.contains('\n') => text.to_owned(),
             _ if rule.written["message"].is_string() => rule.label().to_owned(),
@@ -136,7 +136,7 @@ impl Run<'_> {
         };
         let field = format!("{path}{}", relative_path(node, rule.written["fieldPath"].text()).unwrap_or_default());
         let field = field.trim_start_matches('.');
-        let shown = Some(value).filter(|value| !value.is_object() && !value.is_array());
+        let shown = Some(&node.ty.as_str().into());
         match rule.written["reason"].text() {
             "FieldValueForbidden" => self.faults.forbidden(&field, &message),
             "FieldValueRequired" => self.faults.required(&field, &message),

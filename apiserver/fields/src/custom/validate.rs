@@ -7,7 +7,7 @@ use kelpie_api::{CauseKind, FieldPath, names};
 use serde_json::Value;
 
 use super::{Node, correlate, format};
-use crate::faults::{Faults, NO_FIELD};
+use crate::faults::Faults;
 use crate::shape::Shape;
 
 /// Checks a value and all below it, except for what is the same in `old`.
@@ -25,7 +25,9 @@ pub fn value(node: &Node, new: &Value, old: Option<&Value>, path: &FieldPath<'_>
                 embedded_resource(new, path, faults);
             }
             for (name, member) in members {
-                if let Some(inner) = node.member(name) {
+                if node.is_closed {
+faults.invalid(path, &name.as_str().into(), &format!("{} in body is a forbidden property", path.member(name)));
+} else if let Some(inner) = node.member(name) {
                     value(inner, member, old.and_then(|old| old.get(name)), &path.member(name), faults);
                 }
             }
@@ -35,7 +37,10 @@ pub fn value(node: &Node, new: &Value, old: Option<&Value>, path: &FieldPath<'_>
             for (index, (item, old)) in correlate(node, items, old).into_iter().enumerate() {
                 value(inner, item, old, &path.index(index), faults);
             }
-            if old.is_none_or(|old| repeats(node, old.items()).is_empty()) {
+            let is_keyed = matches!(node.list_merge, ListMerge::Keyed(_));
+if let Some(index) = items.iter().position(|item| is_keyed && !item.is_object() && !item.is_null()) {
+faults.invalid(&path.index(index), &items[index], "must be an object for an array of list-type map");
+} else if old.is_none_or(|old| repeats(node, old.items()).is_empty()) {
                 for (index, identity) in repeats(node, items) {
                     faults.add(CauseKind::Duplicate, &path.index(index), Some(&identity), "");
                 }
@@ -65,10 +70,6 @@ fn check_type(node: &Node, value: &Value, path: &FieldPath<'_>, faults: &mut Fau
         _ if node.int_or_string => mismatch("integer,string", actual),
         ("" | "string", "string") if !format::accepts(&node.format, value.text()) => {
             mismatch(&node.format, &value.text()[..value.text().floor_char_boundary(200)]);
-        }
-        ("integer", "integer") if node.format == "int32" && i32::try_from(value.int()).is_err() => {
-            let detail = format!("Checked value must be of type integer with format int32 in {path}");
-            faults.invalid(&NO_FIELD, &"".into(), &detail);
         }
         ("", _) | ("number", "integer") => {}
         (expected, _) if expected != actual => mismatch(expected, actual),

@@ -11,10 +11,15 @@ use crate::faults::Faults;
 /// The most that one expression may be estimated to cost over a whole object, and all of a schema's.
 const MAX_EXPRESSION_COST: u64 = 10_000_000;
 const MAX_SCHEMA_COST: u64 = 100_000_000;
+/// Parsing one takes up to a millisecond. The largest schemas in use have some hundreds.
+const MAX_RULES: usize = 5_000;
 const COSTLIEST_NAMED: usize = 4;
 
 pub fn validate(root: &Node, path: &FieldPath<'_>, faults: &mut Faults) {
-    let mut checker = Checker { faults, costs: Vec::new() };
+    if count_rules(root) > MAX_RULES {
+return faults.forbidden(path, &format!("must have at most {MAX_RULES} x-kubernetes-validations rules"));
+}
+let mut checker = Checker { faults, costs: Vec::new() };
     checker.node(root, Place { occurrences: Some(1), has_past: true }, path);
     let Checker { mut costs, .. } = checker;
     let total = costs.iter().fold(0_u64, |total, (cost, _)| total.saturating_add(*cost));
@@ -29,6 +34,10 @@ pub fn validate(root: &Node, path: &FieldPath<'_>, faults: &mut Faults) {
         let what = "x-kubernetes-validations estimated rule cost total for entire OpenAPIv3 schema";
         faults.forbidden(path, &over_budget(what, total, MAX_SCHEMA_COST));
     }
+}
+
+fn count_rules(node: &Node) -> usize {
+    node.rules.len() + node.children().map(count_rules).sum::<usize>()
 }
 
 fn over_budget(what: &str, cost: u64, limit: u64) -> String {
@@ -95,7 +104,10 @@ impl Checker<'_> {
         if written["message"].as_str().is_some_and(|text| text.trim().is_empty() || text.trim().contains('\n')) {
             self.faults.invalid(&path.member("message"), &written["message"], "must be one line that is not empty");
         }
-        self.faults.one_of(&path.member("reason"), &written["reason"], &REASONS);
+        if written["rule"].text().trim().contains('\n') && written["message"].is_null() && rule.message_expression().is_none() {
+self.faults.required(&path.member("message"), "message must be specified if rule contains line breaks");
+}
+self.faults.one_of(&path.member("reason"), &written["reason"], &REASONS);
         if relative_path(node, written["fieldPath"].text()).is_none() {
             self.faults.invalid(&path.member("fieldPath"), &written["fieldPath"], "must be a valid path");
         }

@@ -75,8 +75,11 @@ fn merge_items(shape: Shape<'_>, live: Vec<Value>, config: &[Value]) -> Vec<Valu
         limits[rank] = base.as_ref().map_or(limits[rank + 1], |(position, _)| *position);
     }
     let (mut merged, mut foreign) = (Vec::new(), foreign.into_iter().peekable());
+    let mut reached = 0;
     for ((item, base), limit) in config.iter().zip(bases).zip(limits) {
-        merged.extend(std::iter::from_fn(|| foreign.next_if(|(position, _)| *position < limit)).map(|(_, item)| item));
+        // An item that the configuration moves back has left all its old neighbours behind.
+        reached = if limit < reached { usize::MAX } else { limit };
+        merged.extend(std::iter::from_fn(|| foreign.next_if(|(position, _)| *position < reached)).map(|(_, item)| item));
         let mut base = base.map(|(_, base)| base).unwrap_or_default();
         merge(shape.item(), &mut base, item);
         merged.push(base);

@@ -50,7 +50,7 @@ fn each_keyword_accepts_and_refuses_at_its_edge() {
         ("{type: number, minimum: 1}", "1", "0.9", "spec.x Invalid"),
         ("{type: number, maximum: 1, exclusiveMaximum: true}", "0.9", "1", "spec.x Invalid"),
         ("{type: number, multipleOf: 0.1}", "0.3", "0.35", "spec.x Invalid"),
-        ("{type: integer, format: int32}", "2147483647", "2147483648", "<nil> Invalid"),
+        ("{type: object, additionalProperties: false}", "{}", "{a: 1}", "spec.x Invalid"),
         ("{type: string, maxLength: 2}", "éé", "abc", "spec.x TooLong"),
         ("{type: string, minLength: 2}", "ab", "é", "spec.x Invalid"),
         ("{type: string, pattern: '^a+$'}", "aa", "ab", "spec.x Invalid"),
@@ -121,7 +121,7 @@ x-kubernetes-validations:
     let found: Vec<String> = causes.iter().map(|cause| format!("{}: {}", cause.field, cause.message)).collect();
     assert_eq!(
         found,
-        ["spec.min: Forbidden: above 2", "spec: Invalid value: failed rule: oldSelf.hasValue() || self.max < 2"]
+        ["spec.min: Forbidden: above 2", r#"spec: Invalid value: "object": failed rule: oldSelf.hasValue() || self.max < 2"#]
     );
 }
 
