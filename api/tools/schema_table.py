@@ -67,7 +67,11 @@ class Package:
     def __init__(self, name: str, import_path: str, folder: Path) -> None:
         self.name = name
         self.import_path = import_path
-        files = [path for path in sorted(folder.glob("*.go")) if not re.search("_test|generated", path.name)]
+        files = [
+            path
+            for path in sorted(folder.glob("*.go"))
+            if not re.search("_test|generated", path.name)
+        ]
         text = "\n".join(path.read_text() for path in files)
         self.group = re.findall(r'GroupName += "(.*)"', text)[0]
         self.imports = dict(re.findall(r'^\t(\w+) "(k8s\.io/.*)"', text, re.MULTILINE))
@@ -135,7 +139,9 @@ class Table:
             self.wanted.add(full_name)
             return full_name, []
         if "enum" in declared.markers:
-            return "string", sorted({value for _, of_type, value in package.constants if of_type == name})
+            return "string", sorted(
+                {value for _, of_type, value in package.constants if of_type == name}
+            )
         return self.resolve(package, declared.underlying)
 
     def field_line(self, package: Package, member: GoField) -> str:
@@ -152,19 +158,28 @@ class Table:
         else:
             presence = "always"
         words = [name, number, kind, presence]
-        if "required" in member.markers or ("omitempty" not in options and "optional" not in member.markers):
+        if "required" in member.markers or (
+            "omitempty" not in options and "optional" not in member.markers
+        ):
             words.append("required")
-        if "atomic" in member.markers.get("mapType", []) + member.markers.get("structType", []):
+        if "atomic" in member.markers.get("mapType", []) + member.markers.get(
+            "structType", []
+        ):
             words.append("atomic")
         facts = {
             "list": member.markers.get("listType", []),
             "keys": member.markers.get("listMapKey", []),
             "patch": member.tags.get("patchStrategy", "").split(),
             "patch-key": member.tags.get("patchMergeKey", "").split(),
-            "default": [default_json(package, value) for value in member.markers.get("default", [])],
+            "default": [
+                default_json(package, value)
+                for value in member.markers.get("default", [])
+            ],
             "enum": values,
         }
-        words.extend(f"{key}={'|'.join(found)}" for key, found in facts.items() if found)
+        words.extend(
+            f"{key}={'|'.join(found)}" for key, found in facts.items() if found
+        )
         return " " + " ".join(words)
 
     def type_lines(self, package: Package, name: str) -> list[str]:
@@ -176,8 +191,15 @@ class Table:
             "atomic": "atomic" in declared.markers.get("structType", []),
             "union": name.startswith(UNION_PREFIX),
         }
-        header = " ".join([f"{package.name}.{name}", *(flag for flag, is_set in flags.items() if is_set)])
-        members = [member for member in declared.fields if member.tags.get("json") != "-"]
+        header = " ".join(
+            [
+                f"{package.name}.{name}",
+                *(flag for flag, is_set in flags.items() if is_set),
+            ]
+        )
+        members = [
+            member for member in declared.fields if member.tags.get("json") != "-"
+        ]
         return [header, *(self.field_line(package, member) for member in members)]
 
     def lines(self) -> Iterator[str]:
@@ -185,7 +207,11 @@ class Table:
         by_name = {package.name: package for package in self.packages.values()}
         for package in by_name.values():
             yield package.header()
-            kinds = [name for name in package.declared_in_types_files if is_kind(name, package.types[name])]
+            kinds = [
+                name
+                for name in package.declared_in_types_files
+                if is_kind(name, package.types[name])
+            ]
             self.wanted.update(f"{package.name}.{name}" for name in kinds)
         done: dict[str, list[str]] = {}
         while missing := self.wanted - done.keys():
@@ -197,12 +223,16 @@ class Table:
 
 
 def is_kind(name: str, declared: GoType) -> bool:
-    return name == "WatchEvent" or any(member.type.endswith("TypeMeta") for member in declared.fields)
+    return name == "WatchEvent" or any(
+        member.type.endswith("TypeMeta") for member in declared.fields
+    )
 
 
 def default_json(package: Package, marker: str) -> str:
     if reference := re.match(r"ref\((\w+)\)", marker):
-        return json.dumps(next(value for name, _, value in package.constants if name == reference[1]))
+        return json.dumps(
+            next(value for name, _, value in package.constants if name == reference[1])
+        )
     return marker
 
 
@@ -210,7 +240,9 @@ def main() -> None:
     if len(sys.argv) != 5:
         sys.exit(__doc__)
     api, machinery, extensions, metrics = map(Path, sys.argv[1:])
-    folders = [("api", api, folder.relative_to(api)) for folder in sorted(api.glob("*/v[0-9]"))]
+    folders = [
+        ("api", api, folder.relative_to(api)) for folder in sorted(api.glob("*/v[0-9]"))
+    ]
     folders += [
         ("apimachinery", machinery, Path("pkg/apis/meta/v1")),
         ("apiextensions-apiserver", extensions, Path("pkg/apis/apiextensions/v1")),
@@ -218,10 +250,16 @@ def main() -> None:
         ("metrics", metrics, Path("pkg/apis/metrics/v1beta1")),
     ]
     packages = [
-        Package(f"{folder.parent.name}.{folder.name}", f"k8s.io/{module}/{folder}", root / folder)
+        Package(
+            f"{folder.parent.name}.{folder.name}",
+            f"k8s.io/{module}/{folder}",
+            root / folder,
+        )
         for module, root, folder in folders
     ]
-    print("# Generated by api/tools/schema_table.py from the Kubernetes 1.34 API types. Do not edit.")
+    print(
+        "# Generated by api/tools/schema_table.py from the Kubernetes 1.34 API types. Do not edit."
+    )
     print("\n".join(Table(packages).lines()))
 
 

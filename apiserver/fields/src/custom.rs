@@ -56,11 +56,6 @@ impl Custom {
         prune::set_defaults(self.root(), object)
     }
 
-    pub fn apply_defaults(&self, object: &mut Value) {
-        // An object that its defaults would blow up is still shown, with as many as fit.
-        let _ = prune::set_defaults(self.root(), object);
-    }
-
     pub fn validate(&self, new: &Value, old: Option<&Value>) -> Vec<Cause> {
         let is_unchanged = old.is_some_and(|old| equal_apart_from("metadata", new, old));
         // No rule may keep a finalizer from being removed.

@@ -40,7 +40,8 @@ impl Faults {
         value: &Value,
         supported: impl IntoIterator<Item = T>,
     ) {
-        let quoted: Vec<String> = supported.into_iter().take(MAX_OPTIONS_SHOWN).map(|value| format!("{:?}", value.to_string())).collect();
+        let quoted: Vec<String> =
+            supported.into_iter().take(MAX_OPTIONS_SHOWN).map(|value| format!("{:?}", value.to_string())).collect();
         self.add(CauseKind::NotSupported, field, Some(value), &format!("supported values: {}", quoted.join(", ")));
     }
 

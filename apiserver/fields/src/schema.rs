@@ -212,13 +212,6 @@ impl Schema {
         }
     }
 
-    /// Sets a custom object's defaults. Reads need it too, since a definition may have gained some.
-    pub fn apply_defaults(&self, object: &mut Value) {
-        if let Form::Custom(custom) = &self.form {
-            custom.apply_defaults(object);
-        }
-    }
-
     /// What is wrong with a custom object by its schema and its rules. Built-in kinds have rules of their own.
     ///
     /// A value that `old` has too is not judged again, so that a stricter schema leaves old objects editable.
@@ -227,10 +220,5 @@ impl Schema {
             Form::BuiltIn(_) => Vec::new(),
             Form::Custom(custom) => custom.validate(new, old),
         }
-    }
-
-    /// Whether [`Self::apply_defaults`] can change anything.
-    pub fn has_defaults(&self) -> bool {
-        matches!(&self.form, Form::Custom(custom) if custom.root().has_defaults)
     }
 }

@@ -82,7 +82,7 @@ impl<'a> Checker<'a> {
                 variable.or_else(type_name).ok_or_else(|| format!("undeclared reference to '{name}'"))
             }
             Expr::Select(select) if super::well_known_type(select).is_some() => Ok(Typed::scalar("type")),
-Expr::Select(select) => {
+            Expr::Select(select) => {
                 let field = self.expression(&select.operand)?.field(&select.field)?;
                 self.charge(u64::from(!select.test));
                 Ok(if select.test { Typed::BOOL } else { field })
@@ -201,7 +201,7 @@ Expr::Select(select) => {
             _ => {}
         }
         check_literal(call)?;
-let operands = call.operands().map(|operand| self.expression(operand)).collect::<Result<Vec<_>, _>>()?;
+        let operands = call.operands().map(|operand| self.expression(operand)).collect::<Result<Vec<_>, _>>()?;
         let is_function = name.starts_with(|first: char| first.is_ascii_alphabetic());
         let outcome = if is_function { function(name, &operands)? } else { operator(name, &operands) };
         let (result, cost) = outcome.ok_or_else(|| no_overload(name, &operands))?;
@@ -213,7 +213,10 @@ let operands = call.operands().map(|operand| self.expression(operand)).collect::
 /// Refuses a pattern, duration or time that is written out and is malformed.
 fn check_literal(call: &Call<'_>) -> Result<(), String> {
     let position = usize::from(!matches!(call.name.as_str(), "duration" | "timestamp"));
-    let Some(Expr::Literal(LiteralValue::String(text))) = call.operands().nth(position).map(|operand| &operand.expr) else { return Ok(()) };
+    let Some(Expr::Literal(LiteralValue::String(text))) = call.operands().nth(position).map(|operand| &operand.expr)
+    else {
+        return Ok(());
+    };
     let is_sound = match call.name.as_str() {
         "matches" | "find" | "findAll" => pattern::compile(text.inner()).is_ok(),
         "duration" => scalar::parse_duration(text.inner()).is_some(),
@@ -264,13 +267,15 @@ fn function<'a>(name: &str, operands: &[Typed<'a>]) -> Result<Option<(Typed<'a>,
         return Ok(None);
     }
     if !signatures::takes(name, operands.get(1..).unwrap_or_default()) {
-return Ok(None);
-}
-let steps = |typed: &Typed<'_>| if typed.family() == "list" { typed.size } else { traversal(typed.size) };
+        return Ok(None);
+    }
+    let steps = |typed: &Typed<'_>| if typed.family() == "list" { typed.size } else { traversal(typed.size) };
     let cost = match signature.growth {
         Growth::Constant => 1,
-        Growth::Linear if first.family() == "list" && name != "join" => first.size.saturating_mul(steps(&first.element()).max(1)),
-Growth::Linear => steps(first),
+        Growth::Linear if first.family() == "list" && name != "join" => {
+            first.size.saturating_mul(steps(&first.element()).max(1))
+        }
+        Growth::Linear => steps(first),
         Growth::Prefix => steps(last),
         Growth::Product => steps(first).saturating_mul(steps(last)),
         Growth::Regex => {

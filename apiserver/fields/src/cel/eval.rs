@@ -122,9 +122,9 @@ impl Evaluator {
                 None => super::functions::type_value(name),
             }),
             Expr::Select(select) => {
-if let Some(name) = super::well_known_type(select) {
-return Ok(super::functions::type_value(name));
-}
+                if let Some(name) = super::well_known_type(select) {
+                    return Ok(super::functions::type_value(name));
+                }
                 let operand = self.eval(&select.operand)?;
                 let access = if select.test { Access::Test } else { Access::Plain };
                 access.get(&operand, &select.field.as_str().into(), field)

@@ -27,7 +27,8 @@ pub struct Signature {
 /// Whether the common functions take these operands after their first. The others check when they run.
 pub fn takes(name: &str, rest: &[Typed<'_>]) -> bool {
     let (families, required): (&[&str], _) = match name {
-        "size" | "lowerAscii" | "upperAscii" | "trim" | "isSorted" | "sum" | "hasValue" | "value" | "int" | "string" => (&[], 0),
+        "size" | "lowerAscii" | "upperAscii" | "trim" | "isSorted" | "sum" | "hasValue" | "value" | "int"
+        | "string" => (&[], 0),
         "startsWith" | "endsWith" | "contains" | "matches" | "find" => (&["string"], 1),
         "split" | "findAll" => (&["string", "int"], 1),
         "replace" => (&["string", "string", "int"], 2),
@@ -36,7 +37,8 @@ pub fn takes(name: &str, rest: &[Typed<'_>]) -> bool {
         "sets.contains" | "sets.equivalent" | "sets.intersects" => (&["list"], 1),
         _ => return true,
     };
-    (required..=families.len()).contains(&rest.len()) && rest.iter().zip(families).all(|(operand, family)| operand.may_be(&[family]))
+    (required..=families.len()).contains(&rest.len())
+        && rest.iter().zip(families).all(|(operand, family)| operand.may_be(&[family]))
 }
 
 pub fn find(name: &str) -> Option<Signature> {

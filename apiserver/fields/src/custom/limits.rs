@@ -136,11 +136,12 @@ impl Limits {
             (outcomes.iter().filter(|faults| faults.is_empty()).count(), outcomes)
         };
         // The schema that says most about the value is taken for the one that was meant.
-let closest = |nodes: &[Node], outcomes: Vec<Faults>| {
-let relevance = |node: &Node| node.properties.keys().filter(|name| value.get(name).is_some()).count();
-let ranked = nodes.iter().zip(outcomes).min_by_key(|(node, faults)| (!faults.is_empty(), Reverse(relevance(node))));
-ranked.map(|(_, faults)| faults).into_iter()
-};
+        let closest = |nodes: &[Node], outcomes: Vec<Faults>| {
+            let relevance = |node: &Node| node.properties.keys().filter(|name| value.get(name).is_some()).count();
+            let ranked =
+                nodes.iter().zip(outcomes).min_by_key(|(node, faults)| (!faults.is_empty(), Reverse(relevance(node))));
+            ranked.map(|(_, faults)| faults).into_iter()
+        };
         let mut refuse = |detail: &str, reasons: &mut dyn Iterator<Item = Faults>| {
             faults.invalid(&NO_FIELD, &"".into(), &format!("\"{path}\" must {detail}"));
             reasons.for_each(|reasons| faults.append(reasons));

@@ -62,7 +62,7 @@ impl Node {
             properties: schema["properties"].entries().map(|(name, child)| (name.clone(), Self::new(child))).collect(),
             additional: child("additionalProperties"),
             is_closed: schema["additionalProperties"] == false,
-items: child("items"),
+            items: child("items"),
             default: schema.get("default").cloned(),
             limits: Limits::of(schema),
             rules: schema["x-kubernetes-validations"].items().iter().map(Rule::new).collect(),

@@ -128,7 +128,7 @@ impl Run<'_> {
     }
 
     fn refuse(&mut self, rule: &Rule, node: &Node, path: &FieldPath<'_>) {
- let computed = rule.message_expression().and_then(|message| self.evaluator.text(message.ok()?));
+        let computed = rule.message_expression().and_then(|message| self.evaluator.text(message.ok()?));
         let message = match computed.as_deref().map(str::trim) {
             Some(text) if (1..=MAX_MESSAGE_BYTES).contains(&text.len()) && !text.contains('\n') => text.to_owned(),
             _ if rule.written["message"].is_string() => rule.label().to_owned(),

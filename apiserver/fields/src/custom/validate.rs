@@ -26,8 +26,12 @@ pub fn value(node: &Node, new: &Value, old: Option<&Value>, path: &FieldPath<'_>
             }
             for (name, member) in members {
                 if node.is_closed {
-faults.invalid(path, &name.as_str().into(), &format!("{} in body is a forbidden property", path.member(name)));
-} else if let Some(inner) = node.member(name) {
+                    faults.invalid(
+                        path,
+                        &name.as_str().into(),
+                        &format!("{} in body is a forbidden property", path.member(name)),
+                    );
+                } else if let Some(inner) = node.member(name) {
                     value(inner, member, old.and_then(|old| old.get(name)), &path.member(name), faults);
                 }
             }
@@ -38,9 +42,9 @@ faults.invalid(path, &name.as_str().into(), &format!("{} in body is a forbidden 
                 value(inner, item, old, &path.index(index), faults);
             }
             let is_keyed = matches!(node.list_merge, ListMerge::Keyed(_));
-if let Some(index) = items.iter().position(|item| is_keyed && !item.is_object() && !item.is_null()) {
-faults.invalid(&path.index(index), &items[index], "must be an object for an array of list-type map");
-} else if old.is_none_or(|old| repeats(node, old.items()).is_empty()) {
+            if let Some(index) = items.iter().position(|item| is_keyed && !item.is_object() && !item.is_null()) {
+                faults.invalid(&path.index(index), &items[index], "must be an object for an array of list-type map");
+            } else if old.is_none_or(|old| repeats(node, old.items()).is_empty()) {
                 for (index, identity) in repeats(node, items) {
                     faults.add(CauseKind::Duplicate, &path.index(index), Some(&identity), "");
                 }

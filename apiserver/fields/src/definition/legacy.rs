@@ -14,11 +14,6 @@ const PRESERVE_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 
 /// Turns a conformed v1beta1 definition into the v1 one that treats objects the same.
 pub fn from_v1beta1(definition: &mut Value, warnings: &mut Vec<String>) {
-    warnings.push(
-        "apiextensions.k8s.io/v1beta1 CustomResourceDefinition is deprecated and was converted; \
-         use apiextensions.k8s.io/v1 CustomResourceDefinition"
-            .into(),
-    );
     *definition.member_mut("apiVersion") = "apiextensions.k8s.io/v1".into();
     let spec = definition.member_mut("spec");
     if spec["scope"].text().is_empty() {

@@ -17,9 +17,9 @@ const COSTLIEST_NAMED: usize = 4;
 
 pub fn validate(root: &Node, path: &FieldPath<'_>, faults: &mut Faults) {
     if count_rules(root) > MAX_RULES {
-return faults.forbidden(path, &format!("must have at most {MAX_RULES} x-kubernetes-validations rules"));
-}
-let mut checker = Checker { faults, costs: Vec::new() };
+        return faults.forbidden(path, &format!("must have at most {MAX_RULES} x-kubernetes-validations rules"));
+    }
+    let mut checker = Checker { faults, costs: Vec::new() };
     checker.node(root, Place { occurrences: Some(1), has_past: true }, path);
     let Checker { mut costs, .. } = checker;
     let total = costs.iter().fold(0_u64, |total, (cost, _)| total.saturating_add(*cost));
@@ -104,10 +104,13 @@ impl Checker<'_> {
         if written["message"].as_str().is_some_and(|text| text.trim().is_empty() || text.trim().contains('\n')) {
             self.faults.invalid(&path.member("message"), &written["message"], "must be one line that is not empty");
         }
-        if written["rule"].text().trim().contains('\n') && written["message"].is_null() && rule.message_expression().is_none() {
-self.faults.required(&path.member("message"), "message must be specified if rule contains line breaks");
-}
-self.faults.one_of(&path.member("reason"), &written["reason"], &REASONS);
+        if written["rule"].text().trim().contains('\n')
+            && written["message"].is_null()
+            && rule.message_expression().is_none()
+        {
+            self.faults.required(&path.member("message"), "message must be specified if rule contains line breaks");
+        }
+        self.faults.one_of(&path.member("reason"), &written["reason"], &REASONS);
         if relative_path(node, written["fieldPath"].text()).is_none() {
             self.faults.invalid(&path.member("fieldPath"), &written["fieldPath"], "must be a valid path");
         }

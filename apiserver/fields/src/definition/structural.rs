@@ -140,10 +140,10 @@ impl<'a> Checker<'a> {
         let (ty, type_path) = (&schema["type"], path.member("type"));
         self.faults.one_of(&type_path, ty, &["array", "boolean", "integer", "number", "object", "string"]);
         if ty == "null" {
-self.faults.forbidden(&type_path, "type cannot be set to null, use nullable as an alternative");
-}
-if schema[EMBEDDED].is_true() {
- self.needs_type(schema, "object", &format!("{EMBEDDED} is true"), path);
+            self.faults.forbidden(&type_path, "type cannot be set to null, use nullable as an alternative");
+        }
+        if schema[EMBEDDED].is_true() {
+            self.needs_type(schema, "object", &format!("{EMBEDDED} is true"), path);
             if schema.get("properties").is_none() && !schema[PRESERVE_UNKNOWN].is_true() {
                 let detail = format!("must not be empty if {EMBEDDED} is true without {PRESERVE_UNKNOWN}");
                 self.faults.required(&path.member("properties"), &detail);

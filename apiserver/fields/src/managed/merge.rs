@@ -79,7 +79,8 @@ fn merge_items(shape: Shape<'_>, live: Vec<Value>, config: &[Value]) -> Vec<Valu
     for ((item, base), limit) in config.iter().zip(bases).zip(limits) {
         // An item that the configuration moves back has left all its old neighbours behind.
         reached = if limit < reached { usize::MAX } else { limit };
-        merged.extend(std::iter::from_fn(|| foreign.next_if(|(position, _)| *position < reached)).map(|(_, item)| item));
+        merged
+            .extend(std::iter::from_fn(|| foreign.next_if(|(position, _)| *position < reached)).map(|(_, item)| item));
         let mut base = base.map(|(_, base)| base).unwrap_or_default();
         merge(shape.item(), &mut base, item);
         merged.push(base);

@@ -111,8 +111,8 @@ fn list_items_of_several_managers_keep_their_order() {
     let names: Vec<&str> =
         object["spec"]["template"]["spec"]["containers"].items().iter().map(|each| each["name"].text()).collect();
     assert_eq!(names, ["c", "b", "proxy"]);
-let object = stored.apply("a", &containers("[{name: b}, {name: c}]"), false).unwrap();
-assert_eq!(object["spec"]["template"]["spec"]["containers"][1]["name"], "proxy");
+    let object = stored.apply("a", &containers("[{name: b}, {name: c}]"), false).unwrap();
+    assert_eq!(object["spec"]["template"]["spec"]["containers"][1]["name"], "proxy");
 }
 
 #[test]

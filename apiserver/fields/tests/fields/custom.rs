@@ -121,7 +121,10 @@ x-kubernetes-validations:
     let found: Vec<String> = causes.iter().map(|cause| format!("{}: {}", cause.field, cause.message)).collect();
     assert_eq!(
         found,
-        ["spec.min: Forbidden: above 2", r#"spec: Invalid value: "object": failed rule: oldSelf.hasValue() || self.max < 2"#]
+        [
+            "spec.min: Forbidden: above 2",
+            r#"spec: Invalid value: "object": failed rule: oldSelf.hasValue() || self.max < 2"#
+        ]
     );
 }
 

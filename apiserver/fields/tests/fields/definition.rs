@@ -168,7 +168,7 @@ spec:
         definition::from_v1beta1(&mut converted, &mut warnings);
         converted = conformed(&schema("apiextensions.k8s.io/v1", KIND), converted);
         definition::set_defaults(&mut converted);
-        assert_eq!((definition::validate(&converted, None), warnings.len()), (Vec::new(), 1));
+        assert_eq!((definition::validate(&converted, None), warnings.len()), (Vec::new(), 0));
 
         let version = definition::versions(&converted).remove(0);
         let object = conformed(&version.schema, yaml("spec: {size: 2, unlisted: {a: 1}}"));
