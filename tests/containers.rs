@@ -1,7 +1,9 @@
 //! Real containers under a whole cluster, on both runtimes.
 
+mod applications;
 mod faults;
 mod life_cycle;
+mod streams;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

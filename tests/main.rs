@@ -7,6 +7,7 @@ mod harness;
 mod acceptance;
 mod access;
 mod admission;
+mod actors;
 mod api_server;
 mod containers;
 mod failover;

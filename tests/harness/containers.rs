@@ -28,7 +28,7 @@ impl RealCluster {
     /// `runtime` is `docker` or `cri`. Both need Docker, which builds the image.
     pub fn start(runtime: &str, flags: &[&str]) -> Self {
         static BUILD: Once = Once::new();
-        BUILD.call_once(build_busybox);
+        BUILD.call_once(|| build_image(BUSYBOX, &[]));
         let pod_range = (runtime == "cri").then(|| POD_RANGE.lock().unwrap_or_else(PoisonError::into_inner));
         let cluster = Cluster::start(&[&[format!("--runtime={runtime}").as_str()], flags].concat());
         until("the nodes", || cluster.list(&kinds::NODE).iter().all(is_ready));
@@ -44,6 +44,15 @@ impl RealCluster {
             succeeds(Command::new("docker").args(["save", image, "--output"]).arg(&archive));
             succeeds(self.ctr(super::name(node)).args(["images", "import"]).arg(&archive));
         }
+    }
+
+    /// Gives every node an image of busybox and some of this machine's programs; returns its name.
+    pub fn load_programs(&self, name: &str, programs: &[&str]) -> String {
+        static BUILDING: Mutex<()> = Mutex::new(());
+        let image = format!("localhost/kelpie-test-{name}:1");
+        BUILDING.lock().map(|_turn| build_image(&image, programs)).unwrap();
+        self.load(&image);
+        image
     }
 
     pub fn node_dir(&self, node: &str) -> PathBuf {
@@ -98,8 +107,8 @@ impl DerefMut for RealCluster {
     }
 }
 
-fn build_busybox() {
-    if Command::new("docker").args(["image", "inspect", BUSYBOX]).output().expect("install Docker").status.success() {
+fn build_image(image: &str, programs: &[&str]) {
+    if Command::new("docker").args(["image", "inspect", image]).output().expect("install Docker").status.success() {
         return;
     }
     let scratch = tempfile::tempdir().unwrap();
@@ -112,6 +121,17 @@ fn build_busybox() {
     {
         std::os::unix::fs::symlink("busybox", root.join("bin").join(command)).unwrap();
     }
+    for program in programs {
+        let mut folders = std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect::<Vec<_>>().into_iter();
+        let path = folders.find_map(|folder| Some(folder.join(program)).filter(|path| path.exists())).expect(program);
+        fs::copy(&path, root.join("bin").join(program)).unwrap();
+        // `ldd` fails for a static program, which needs nothing.
+        let needs = String::from_utf8(Command::new("ldd").arg(&path).output().unwrap().stdout).unwrap();
+        for library in needs.split_whitespace().filter(|word| word.starts_with('/')) {
+            let copy = root.join(&library[1..]);
+            fs::create_dir_all(copy.parent().unwrap()).and_then(|()| fs::copy(library, &copy)).unwrap();
+        }
+    }
     succeeds(Command::new("tar").arg("--create").arg("--file").arg(&archive).arg("--directory").arg(&root).arg("."));
-    succeeds(Command::new("docker").arg("import").arg(&archive).arg(BUSYBOX));
+    succeeds(Command::new("docker").arg("import").arg(&archive).arg(image));
 }

@@ -4,6 +4,7 @@ mod changes;
 mod create;
 mod daemon;
 mod logs;
+mod streams;
 
 #[allow(clippy::all, reason = "generated code")]
 mod wire {
@@ -225,6 +226,10 @@ fn container(status: wire::container_reply::Status) -> Container {
 
 #[tonic::async_trait]
 impl Runtime for Cri {
+    fn streams(&self) -> Option<&dyn Streams> {
+        Some(self)
+    }
+
     async fn version(&self) -> Result<String> {
         let version = call(self.client().version(Empty {})).await?;
         Ok(format!("{}://{}", version.runtime_name, version.runtime_version))
@@ -237,7 +242,11 @@ impl Runtime for Cri {
     async fn observe(&self, pod_uid: &str) -> Result<Observed> {
         let mut observed = Observed::default();
         for item in self.sandboxes(self.own(Some(pod_uid))).await? {
-            let reply = try_call(Duration::ZERO, self.client().pod_sandbox_status(id(&item.id))).await?;
+            let reply = try_call(
+                Duration::ZERO,
+                self.client().pod_sandbox_status(wire::SandboxRequest { id: item.id, verbose: false }),
+            )
+            .await?;
             observed.sandboxes.extend(reply.and_then(|reply| reply.status).map(|status| self.sandbox(status)));
         }
         for item in self.containers(self.own(Some(pod_uid))).await? {

@@ -2,17 +2,21 @@
 //!
 //! Each line is `TIME STREAM TAG TEXT`. The tag is `P` if the next line continues the text, else `F`.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+mod reader;
 
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use kelpie_proto::stream::Logs;
+
+pub use self::reader::Reader;
 use crate::runtime::{Owner, PodId, Run};
 
 /// Upstream's defaults: five files of 10 MiB.
 const MAX_BYTES: u64 = 10 << 20;
 const OLDER_FILES: u32 = 4;
-/// How much of a log's end is searched for its last lines.
-const TAIL_BYTES: u64 = 64 << 10;
+/// Bounds the tail of a log that is still growing, at a few MiB.
+const MAX_TAIL_READS: usize = 32;
 
 pub fn dir(owner: &Owner) -> PathBuf {
     owner.data_dir.join("logs")
@@ -42,21 +46,12 @@ pub fn remove(log: &Path) {
     }
 }
 
-pub fn tail(log: &Path, count: usize) -> io::Result<Vec<u8>> {
-    let (mut file, mut end) = (File::open(log)?, Vec::new());
-    let start = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
-    file.take(TAIL_BYTES).read_to_end(&mut end)?;
-    // A read that starts in the middle of the file starts in the middle of a line.
-    let lines: Vec<&[u8]> = end.split_inclusive(|byte| *byte == b'\n').skip(usize::from(start > 0)).collect();
-    let mut text = Vec::new();
-    for line in &lines[lines.len().saturating_sub(count)..] {
-        match line.splitn(4, |byte| *byte == b' ').collect::<Vec<_>>()[..] {
-            [_, _, b"P", part] => text.extend(part.strip_suffix(b"\n").unwrap_or(part)),
-            [_, _, _, rest] => text.extend(rest),
-            _ => {}
-        }
-    }
-    Ok(text)
+pub fn tail(log: &Path, lines: usize) -> io::Result<Vec<u8>> {
+    let mut reader = Reader::open(log, Logs { tail_lines: Some(lines as u64), ..Logs::default() })?;
+    std::iter::from_fn(|| reader.read().transpose())
+        .take(MAX_TAIL_READS)
+        .collect::<io::Result<Vec<_>>>()
+        .map(|parts| parts.concat())
 }
 
 #[cfg(test)]
@@ -69,7 +64,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let log = folder.path().join("a.log");
         for _ in 0..7 {
-            File::create(&log).unwrap().set_len(MAX_BYTES + 1).unwrap();
+            fs::File::create(&log).unwrap().set_len(MAX_BYTES + 1).unwrap();
             assert!(rotate(&log));
         }
         fs::write(&log, "t stdout F one\nt stdout P tw\nt stdout F o and three\n").unwrap();
