@@ -26,6 +26,10 @@ const MANAGED_FIELDS: &str = "managedFields";
 const UNOWNED_METADATA: [&str; 8] =
     ["name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "selfLink", MANAGED_FIELDS];
 
+fn is_ownable(metadata_member: &str) -> bool {
+    !UNOWNED_METADATA.contains(&metadata_member)
+}
+
 /// Who writes, through what, and when.
 #[derive(Clone, Copy, Debug)]
 pub struct Writer<'a> {
@@ -53,8 +57,8 @@ pub fn manager_name(field_manager: &str, user_agent: &str) -> Result<String, Sta
 impl Schema {
     /// Sets `managedFields` in the result of any write but an apply. `live` is absent for a create.
     pub fn record_update(&self, live: Option<&Value>, new: &mut Value, writer: &Writer<'_>) {
-        let written = new.member_mut("metadata").remove(MANAGED_FIELDS).filter(|_| writer.subresource.is_empty());
-        let mut entries = Entries::choose(written, live);
+        let written = new.member_mut("metadata").remove(MANAGED_FIELDS);
+        let mut entries = Entries::choose(written, live, writer);
         match live {
             // Clearing the field opts an object out, until somebody applies it.
             Some(_) if entries.is_empty() => {}
@@ -73,16 +77,11 @@ impl Schema {
         }
     }
 
-    fn is_writable_metadata(&self, member: &str, writer: &Writer<'_>) -> bool {
-        let is_ignored = writer.subresource == "status" && self.is_custom();
-        !is_ignored && !UNOWNED_METADATA.contains(&member)
-    }
-
     fn changes(&self, old: &Value, new: &Value, writer: &Writer<'_>) -> Changes {
         let shape = self.shape();
         let mut changes = Changes::of_members(shape, old, new, &|member| self.is_writable(member, writer));
-        let is_writable = |member: &str| self.is_writable_metadata(member, writer);
-        let metadata = Changes::of_members(shape.member("metadata"), &old["metadata"], &new["metadata"], &is_writable);
+
+        let metadata = Changes::of_members(shape.member("metadata"), &old["metadata"], &new["metadata"], &is_ownable);
         changes.changed.insert(|| set::member("metadata"), false, metadata.changed);
         changes.removed.insert(|| set::member("metadata"), false, metadata.removed);
         changes
@@ -92,8 +91,8 @@ impl Schema {
     fn claims(&self, config: &Value, writer: &Writer<'_>) -> Result<FieldSet, String> {
         let shape = self.shape();
         let mut claims = merge::claims_of_members(shape, config, &|member| self.is_writable(member, writer))?;
-        let is_writable = |member: &str| self.is_writable_metadata(member, writer);
-        let metadata = merge::claims_of_members(shape.member("metadata"), &config["metadata"], &is_writable);
+
+        let metadata = merge::claims_of_members(shape.member("metadata"), &config["metadata"], &is_ownable);
         claims.insert(|| set::member("metadata"), false, metadata.map_err(|fault| format!(".metadata{fault}"))?);
         Ok(claims)
     }

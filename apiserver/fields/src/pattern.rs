@@ -21,7 +21,7 @@ fn translate(pattern: &str) -> String {
             }
             ('\\', Some('p' | 'P' | 'x')) if rest[2..].starts_with('{') => (through("}"), None),
             ('\\', Some(escaped)) => (1 + escaped.len_utf8(), ascii_escape(escaped).map(str::to_owned)),
-            ('[', Some(':')) if in_class && rest.contains(":]") => (through(":]"), None),
+            ('[', Some(':')) if in_class && is_named_class(rest) => (through(":]"), None),
             ('[' | '&' | '~', _) if in_class => (1, Some(format!("\\{first}"))),
             ('-', Some('-')) if in_class => (2, Some(if out.ends_with('[') { r"\--" } else { r"-\-" }.into())),
             ('[', _) => {
@@ -62,6 +62,11 @@ fn ascii_escape(escaped: char) -> Option<&'static str> {
         '>' => ">",
         _ => return None,
     })
+}
+
+/// Whether the text starts with something like `[:alpha:]`.
+fn is_named_class(text: &str) -> bool {
+    text[2..].trim_start_matches(|next: char| next.is_ascii_lowercase() || next == '^').starts_with(":]")
 }
 
 /// Whether the text starts with `{n}`, `{n,}` or `{n,m}`.

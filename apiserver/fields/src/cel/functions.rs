@@ -84,7 +84,7 @@ impl Evaluator {
     fn matches(&mut self, text: &str, source: &str) -> Result<bool, Failure> {
         self.charge(text.len().div_ceil(10).saturating_mul(source.len().div_ceil(4)))?;
         if !self.patterns.contains_key(source) {
-            self.charge(PATTERN_COST)?;
+            self.charge(PATTERN_COST + source.len())?;
             self.patterns.insert(source.into(), pattern::compile(source).map_err(Failure::Other)?);
         }
         Ok(self.patterns[source].is_match(text))

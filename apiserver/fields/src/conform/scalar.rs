@@ -9,6 +9,7 @@ use kelpie_api::{FieldPath, Quantity, json};
 use serde_json::Value;
 
 /// Go's zero time, which stands for no time at all.
+const ZERO_TIME: &str = "0001-01-01T00:00:00";
 const ZERO_TIME_SECONDS: i64 = -62_135_596_800;
 
 /// Go's decoder does not look at the bits that padding leaves over.
@@ -60,16 +61,15 @@ pub fn parse_time(text: &str) -> Option<Timestamp> {
     }
     // The last day of year 9999, which people write to mean never, is a little beyond jiff's range.
     let never = || Timestamp::MAX.checked_sub(SignedDuration::from_secs(1)).ok();
-    text.parse().ok().or_else(|| text.starts_with("9999-12-31T").then(never)?)
+    let time = text.parse().ok().or_else(|| text.starts_with("9999-12-31T").then(never)?)?;
+    // A zone can push a time into a year that RFC 3339 cannot write, and no client could read it back.
+    (time.as_second() >= ZERO_TIME_SECONDS).then_some(time)
 }
 
 /// A `Time` has whole seconds and a `MicroTime` six decimals; both are in UTC.
 pub fn time_value(ty: &Type, time: Timestamp) -> Value {
-    match ty {
-        _ if time.as_second() == ZERO_TIME_SECONDS => Value::Null,
-        Type::MicroTime => format!("{time:.6}").into(),
-        _ => format!("{time:.0}").into(),
-    }
+    let text = if matches!(ty, Type::MicroTime) { format!("{time:.6}") } else { format!("{time:.0}") };
+    if text.starts_with(ZERO_TIME) { Value::Null } else { text.into() }
 }
 
 /// A duration as Go writes them, such as `1h30m` or `-1.5s`, in nanoseconds.

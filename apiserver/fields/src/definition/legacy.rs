@@ -3,6 +3,8 @@
 use kelpie_api::json::Json;
 use serde_json::{Value, json};
 
+use crate::patch::weight;
+
 /// What the old form may give once for all versions: its name there, and its name in a version.
 pub const SHARED: [(&str, &str); 4] = [
     ("validation", "schema"),
@@ -10,6 +12,8 @@ pub const SHARED: [(&str, &str); 4] = [
     ("additionalPrinterColumns", "additionalPrinterColumns"),
     ("selectableFields", "selectableFields"),
 ];
+/// The memory that the copies of one shared member may take.
+const MAX_COPIED_BYTES: usize = 64 << 20;
 const PRESERVE_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 
 /// Turns a conformed v1beta1 definition into the v1 one that treats objects the same.
@@ -30,6 +34,11 @@ pub fn from_v1beta1(definition: &mut Value, warnings: &mut Vec<String>) {
     }
     for (shared, own) in SHARED {
         let Some(value) = spec.remove(shared) else { continue };
+        if weight(&value).saturating_mul(spec["versions"].items().len()) > MAX_COPIED_BYTES {
+            // Without versions the definition is invalid, and the warning says why.
+            warnings.push(format!("spec.{shared} is too large to repeat in so many versions"));
+            spec["versions"] = json!([]);
+        }
         for version in spec.items_mut("versions") {
             version.object_mut().entry(own).or_insert_with(|| value.clone());
         }

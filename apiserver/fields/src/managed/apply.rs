@@ -108,7 +108,7 @@ impl Schema {
         }
         if let Some(metadata) = config.get_mut("metadata").and_then(Value::as_object_mut) {
             // Generated manifests often say `creationTimestamp: null`, which is no wish to change it.
-            metadata.retain(|key, value| !value.is_null() || !super::UNOWNED_METADATA.contains(&key.as_str()));
+            metadata.retain(|key, value| !value.is_null() || super::is_ownable(key));
         }
         Ok(config)
     }

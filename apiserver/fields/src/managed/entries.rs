@@ -100,11 +100,15 @@ impl Entries {
 
     /// The entries that a write starts from: the client's own if they make sense, or else the stored ones.
     /// Most clients send back what they read, and old ones drop the field without meaning to.
-    pub fn choose(written: Option<Value>, live: Option<&Value>) -> Self {
+    /// A subresource cannot write it at all.
+    pub fn choose(written: Option<Value>, live: Option<&Value>, writer: &Writer<'_>) -> Self {
         let stored = || live.map(Self::of).unwrap_or_default();
         let Some(Value::Array(written)) = written else { return stored() };
         if live.is_some_and(|live| live["metadata"][MANAGED_FIELDS].items() == written) {
             return Self(written.into_iter().map(Entry::from_stored).collect());
+        }
+        if !writer.subresource.is_empty() {
+            return stored();
         }
         if matches!(&written[..], [Value::Object(only)] if only.is_empty()) {
             return Self::default();

@@ -95,12 +95,19 @@ fn operation(verb: &str, of: &Schema, subject: &str, schemas: &mut Schemas) -> O
     });
     let body = match method {
         "post" | "put" => content(of.media_types(), schemas.object(of)),
-        "patch" => content(of.patch_types(), json!({"type": "object"})),
+        "patch" => content(&advertised_patch_types(of), json!({"type": "object"})),
         "delete" => content(of.media_types(), schemas.meta("DeleteOptions")),
         _ => return Some((method, operation)),
     };
     operation["requestBody"] = json!({"content": body, "required": method != "delete"});
     Some((method, operation))
+}
+
+/// kubectl cannot compute a strategic patch through a map of structs, which the old form of a definition has
+/// outside any list. It would print its failures before falling back to a merge patch.
+fn advertised_patch_types(of: &Schema) -> Vec<&'static str> {
+    let is_old_definition = of.api_version == "apiextensions.k8s.io/v1beta1";
+    of.patch_types().iter().copied().filter(|name| !(is_old_definition && name.contains("strategic"))).collect()
 }
 
 fn query_parameter(name: &str) -> Value {

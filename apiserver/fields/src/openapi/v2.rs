@@ -58,7 +58,7 @@ fn downgrade_schema(schema: &mut Value) {
     let Value::Object(keywords) = schema else { return };
     keywords.retain(|keyword, inner| {
         match (keyword.as_str(), inner) {
-            ("allOf" | "anyOf" | "oneOf" | "not" | "nullable", _) => return false,
+            ("allOf" | "anyOf" | "oneOf" | "not" | "nullable" | "default", _) => return false,
             ("type" | "properties" | "items" | "additionalProperties" | "required", _) if is_open => return false,
             ("properties", Value::Object(properties)) => properties.values_mut().for_each(downgrade_schema),
             ("items" | "additionalProperties", inner) => downgrade_schema(inner),
@@ -155,7 +155,6 @@ fn schema(keywords: &Value) -> Message {
         .text(1, &keywords["$ref"])
         .text(2, &keywords["format"])
         .text(4, &keywords["description"])
-        .each(5, keywords.get("default").map(any))
         .texts(19, &keywords["required"])
         .each(20, keywords["enum"].items().iter().map(any))
         .each(21, inner("additionalProperties"))

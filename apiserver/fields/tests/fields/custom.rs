@@ -110,6 +110,17 @@ fn only_what_changed_is_judged_and_keyed_items_are_followed() {
 }
 
 #[test]
+fn defaults_cannot_blow_an_object_up() {
+    let schema = widget(&format!(
+        "properties: {{x: {{type: array, items: {{type: string, default: {}}}}}}}",
+        "a".repeat(100_000)
+    ));
+    let mut object = json!({"spec": {"x": vec![Value::Null; 1000]}});
+    let status = schema.conform(&mut object, FieldValidation::Warn, &mut Vec::new()).unwrap_err();
+    assert!(status.message.contains("too large"), "{status}");
+}
+
+#[test]
 fn a_rule_chooses_its_field_reason_and_message() {
     let schema = widget(
         "properties: {min: {type: integer}, max: {type: integer}}

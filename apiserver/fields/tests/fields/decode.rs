@@ -113,6 +113,7 @@ fn bad_values_are_refused_by_field_and_never_quoted() {
         ("Pod", "spec: {containers: {name: '31337'}}", "object into field spec.containers of type array"),
         ("Pod", "spec: {overhead: {cpu: 31337 cores}}", "spec.overhead.cpu: quantities must"),
         ("Pod", "status: {startTime: '2025-01-31 12:00:00Z'}", "status.startTime: times must"),
+        ("Pod", "status: {startTime: '0000-01-01T00:00:00+01:00'}", "status.startTime: times must"),
         ("Pod", "kind: Node", "does not match the expected kind"),
         ("Pod", "apiVersion: v2", "does not match the expected API version"),
         ("Pod", "- 31337", "must be an object"),

@@ -151,6 +151,16 @@ fn a_version_has_its_columns_scale_and_warning() {
 }
 
 #[test]
+fn the_old_form_cannot_multiply_a_schema_without_bound() {
+    let (mut legacy, mut warnings) = (edited("{}"), Vec::new());
+    legacy["spec"]["validation"] = json!({"openAPIV3Schema": {"description": "x".repeat(1 << 20)}});
+    legacy["spec"]["versions"] = vec![json!({"name": "v1"}); 1000].into();
+    definition::from_v1beta1(&mut legacy, &mut warnings);
+    assert!(warnings[0].contains("too large"));
+    assert_eq!(summary(&definition::validate(&legacy, None)), ["spec.versions Invalid"]);
+}
+
+#[test]
 fn the_old_form_becomes_a_definition_that_keeps_unknown_fields() {
     let head = "metadata: {name: oranges.example.com}
 spec:
