@@ -6,8 +6,8 @@ mod harness;
 
 mod acceptance;
 mod access;
-mod admission;
 mod actors;
+mod admission;
 mod api_server;
 mod containers;
 mod failover;

@@ -188,7 +188,9 @@ pub fn establish(new: &mut Value, old: Option<&Value>, now: Time) {
         ("Terminating", is_terminating, "InstanceDeletionInProgress", "its objects are being deleted"),
     ] {
         if holds && !conditions.iter().any(|condition| condition["type"] == kind) {
-            conditions.push(json!({"type": kind, "status": "True", "reason": reason, "message": message, "lastTransitionTime": now}));
+            conditions.push(json!({
+                "type": kind, "status": "True", "reason": reason, "message": message, "lastTransitionTime": now,
+            }));
         }
     }
     status["conditions"] = conditions.into();

@@ -55,8 +55,8 @@ impl OpenApi {
 
     /// The body of `/openapi/v3`.
     pub fn index(&self) -> Vec<u8> {
-        let link = |path, group: &Group| json!({"serverRelativeURL": format!("/openapi/v3/{path}?hash={:016X}", group.hash())});
-        let paths: Value = self.groups.iter().map(|(path, group)| (path, link(path, group))).collect();
+        let link = |path, hash: u64| json!({"serverRelativeURL": format!("/openapi/v3/{path}?hash={hash:016X}")});
+        let paths: Value = self.groups.iter().map(|(path, group)| (path, link(path, group.hash()))).collect();
         json!({"paths": paths}).to_string().into()
     }
 

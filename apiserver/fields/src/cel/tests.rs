@@ -4,7 +4,8 @@ use super::*;
 use crate::custom::Node;
 
 fn node() -> Node {
-    let strings = |list_type| json!({"type": "array", "maxItems": 9, "x-kubernetes-list-type": list_type, "items": {"type": "string", "maxLength": 9}});
+    let short = json!({"type": "string", "maxLength": 9});
+    let strings = |merge| json!({"type": "array", "maxItems": 9, "x-kubernetes-list-type": merge, "items": short});
     Node::new(&json!({"type": "object", "properties": {
         "name": {"type": "string"},
         "count": {"type": "integer"},
@@ -41,24 +42,34 @@ fn run(source: &str) -> Result<bool, Failure> {
 #[test]
 fn rules_evaluate_as_upstream_does() {
     for source in [
-        "self.count * 2 - 1 == 5 && -self.count < 0 && self.count % 2 == 1 && self.ratio / 4.0 == 0.5 && self.count > 2.5",
-        "size(self.name) == 4 && self.name.startsWith('ca') && self.name.matches('^\\\\w+é$') && self.name + '!' == 'café!'",
+        "self.count * 2 - 1 == 5 && -self.count < 0 && self.count % 2 == 1 && self.ratio / 4.0 == 0.5",
+        "self.count > 2.5",
+        "size(self.name) == 4 && self.name.startsWith('ca') && self.name.matches('^\\\\w+é$')",
+        "self.name + '!' == 'café!'",
         "!has(self.missing) && has(self.labels.x) && 'y' in self.labels && self.labels['x'] == '1' && 'a' in self.tags",
-        "self.?missing.deep.orValue(7) == 7 && self.labels[?'z'].or(optional.of('q')).value() == 'q' && self.?count.hasValue()",
+        "self.?missing.deep.orValue(7) == 7 && self.labels[?'z'].or(optional.of('q')).value() == 'q'",
+        "self.?count.hasValue()",
         "type(self.port) == string ? self.port.endsWith('%') : self.port < 100",
-        "self.at + self.wait == timestamp('2025-01-31T13:30:00Z') && self.wait > duration('1.5s') && self.at.getFullYear() == 2025",
+        "self.at + self.wait == timestamp('2025-01-31T13:30:00Z') && self.wait > duration('1.5s')",
+        "self.at.getFullYear() == 2025",
         "quantity(self.max__dash__size).isGreaterThan(quantity('1G')) && self.__namespace__ == 'a'",
         "self.tags == ['b', 'a'] && self.steps != ['b', 'a'] && sets.contains(self.steps, ['a'])",
-        "self.numbers.all(n, n > 0) && self.numbers.exists_one(n, n == 1) && self.numbers.filter(n, n > 1).map(n, n * 2) == [6, 4]",
+        "self.numbers.all(n, n > 0) && self.numbers.exists_one(n, n == 1)",
+        "self.numbers.filter(n, n > 1).map(n, n * 2) == [6, 4]",
         "self.labels.all(k, v, k.size() == v.size()) && self.numbers.transformList(i, n, i + n) == [3, 2, 4]",
-        "cel.bind(top, self.numbers.max(), top == 3) && self.numbers.sortBy(n, -n) == [3, 2, 1] && self.numbers.sum() == 6",
+        "cel.bind(top, self.numbers.max(), top == 3) && self.numbers.sortBy(n, -n) == [3, 2, 1]",
+        "self.numbers.sum() == 6",
         "self.missing.deep > 0 || true",
+        &format!("0{} == 95", " + 1".repeat(95)),
         "type(self.at) == google.protobuf.Timestamp && type(self.ratio) == double",
         "[0, 1].exists(n, 1 / n == 1)",
-        "cidr('10.0.0.0/8').containsIP('10.1.2.3') && url('https://a:80/b').getPort() == '80' && ip('::1').family() == 6",
-        "!format.dns1123Label().validate(self.__namespace__).hasValue() && format.dns1123Label().validate(self.name).hasValue()",
+        "cidr('10.0.0.0/8').containsIP('10.1.2.3') && url('https://a:80/b').getPort() == '80'",
+        "ip('::1').family() == 6",
+        "!format.dns1123Label().validate(self.__namespace__).hasValue()",
+        "format.dns1123Label().validate(self.name).hasValue()",
         "'%s has %d'.format([self.name, self.count]) == 'café has 3' && string(self.count) == '3' && int('4') == 4",
-        "'a,b'.split(',').join('-') == 'a-b' && self.steps.indexOf('b') == 1 && self.?count.optMap(n, n + 1).value() == 4",
+        "'a,b'.split(',').join('-') == 'a-b' && self.steps.indexOf('b') == 1",
+        "self.?count.optMap(n, n + 1).value() == 4",
     ] {
         assert_eq!(run(source), Ok(true), "{source}");
         assert_eq!(run(&format!("!({source})")), Ok(false), "{source}");

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::faults::Faults;
 
-pub const LABEL_RULE: &str = "a DNS-1035 label must consist of lower case alphanumeric characters or '-', start with an alphabetic character, \
-     and end with an alphanumeric character";
+pub const LABEL_RULE: &str = "a DNS-1035 label must consist of lower case alphanumeric characters or '-', \
+    start with an alphabetic character, and end with an alphanumeric character";
 const APPROVAL: &str = "api-approved.kubernetes.io";
 
 pub fn is_label(text: &str) -> bool {
@@ -53,7 +53,8 @@ fn validate_approval(group: &str, approval: &Value, faults: &mut Faults) {
     let is_protected = [".k8s.io", ".kubernetes.io"].into_iter().any(|domain| format!(".{group}").ends_with(domain));
     let field = format!("metadata.annotations[{APPROVAL}]");
     let detail = format!(
-        "protected groups must have approval annotation {APPROVAL:?}: a URL, or a reason that starts with \"unapproved\""
+        "protected groups must have approval annotation {APPROVAL:?}: \
+         a URL, or a reason that starts with \"unapproved\""
     );
     match approval.text() {
         text if !is_protected || text.starts_with("unapproved") || text.contains("://") => {}

@@ -45,7 +45,8 @@ fn over_budget(what: &str, cost: u64, limit: u64) -> String {
     let factor =
         if factor > 100.0 { "more than 100".to_owned() } else { format!("{:.1}", (factor * 10.0).ceil() / 10.0) };
     format!(
-        "{what} exceeds budget by factor of {factor}x (simplify the rule, or bound its input with maxItems, maxProperties and maxLength)"
+        "{what} exceeds budget by factor of {factor}x \
+         (simplify the rule, or bound its input with maxItems, maxProperties and maxLength)"
     )
 }
 

@@ -23,7 +23,8 @@ pub fn validate(new: &Value, old: Option<&Value>) -> Vec<Cause> {
             _ => faults.one_of(&"spec.scope", &spec["scope"], &["Cluster", "Namespaced"]),
         }
         if spec["preserveUnknownFields"].is_true() {
-            let detail = "cannot set to true, set x-kubernetes-preserve-unknown-fields to true in spec.versions[*].schema instead";
+            let detail = "cannot set to true, \
+                          set x-kubernetes-preserve-unknown-fields to true in spec.versions[*].schema instead";
             faults.invalid(&"spec.preserveUnknownFields", &true.into(), detail);
         }
         versions(spec, &mut faults);
@@ -37,7 +38,8 @@ pub fn validate(new: &Value, old: Option<&Value>) -> Vec<Cause> {
         }
         for (index, stored) in new["status"]["storedVersions"].items().iter().enumerate() {
             if !spec["versions"].items().iter().any(|version| version["name"] == *stored) {
-                let detail = "must appear in spec.versions until its objects are migrated and it is removed from status.storedVersions";
+                let detail = "must appear in spec.versions until its objects are migrated \
+                              and it is removed from status.storedVersions";
                 faults.invalid(&format!("status.storedVersions[{index}]"), stored, detail);
             }
         }

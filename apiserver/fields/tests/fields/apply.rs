@@ -56,7 +56,8 @@ fn a_create_owns_what_differs_from_the_empty_object() {
     let object = stored.update("creator", config(&rest));
     let port = json!({".": {}, r#"k:{"containerPort":80,"protocol":"TCP"}"#: {".": {}, "f:containerPort": {}}});
     let container = json!({r#"k:{"name":"c"}"#: {".": {}, "f:name": {}, "f:ports": port, "f:resources": {}}});
-    let fields = json!({"f:metadata": {"f:labels": {".": {}, "f:a": {}}}, "f:spec": {"f:template": {"f:spec": {"f:containers": container}}}});
+    let spec = json!({"f:template": {"f:spec": {"f:containers": container}}});
+    let fields = json!({"f:metadata": {"f:labels": {".": {}, "f:a": {}}}, "f:spec": spec});
     let entry = json!({
         "manager": "creator", "operation": "Update", "apiVersion": "apps/v1", "time": "1970-01-01T00:00:01Z",
         "fieldsType": "FieldsV1", "fieldsV1": fields,

@@ -1,3 +1,4 @@
+use kelpie_api::manifest;
 use kelpie_fields::{FieldValidation, Schema, definition};
 use serde_json::{Value, json};
 
@@ -31,11 +32,13 @@ fn unknown_fields_and_nulls_are_pruned_and_defaults_set() {
     );
     let mut object = yaml(
         "{metadata: {name: w, lables: {}}, other: 1,
-          spec: {size: null, note: null, maybe: null, open: {any: {thing: 1}, closed: {a: 1}}, pod: {kind: Pod, metadata: {nmae: p}}}}",
+          spec: {size: null, note: null, maybe: null, open: {any: {thing: 1}, closed: {a: 1}},
+                 pod: {kind: Pod, metadata: {nmae: p}}}}",
     );
     let mut warnings = Vec::new();
     schema.conform(&mut object, FieldValidation::Warn, &mut warnings).unwrap();
-    let want = "{size: 3, maybe: null, nested: {deep: true}, open: {any: {thing: 1}, closed: {}}, pod: {kind: Pod, metadata: {}}}";
+    let want = "{size: 3, maybe: null, nested: {deep: true}, open: {any: {thing: 1}, closed: {}},
+                 pod: {kind: Pod, metadata: {}}}";
     assert_eq!(object["spec"], yaml(want));
     let unknown = ["metadata.lables", "other", "spec.open.closed.a", "spec.pod.metadata.nmae"];
     assert_eq!(warnings, unknown.map(|path| format!("unknown field {path:?}")));
@@ -121,11 +124,23 @@ fn defaults_cannot_blow_an_object_up() {
 }
 
 #[test]
+fn the_deepest_object_can_be_applied_validated_and_written_back() {
+    let schema = widget("x-kubernetes-preserve-unknown-fields: true\nx-kubernetes-validations: [{rule: self == self}]");
+    let spec = (1..manifest::MAX_DEPTH).fold(json!(1), |inner, _| json!({"a": inner}));
+    let config = json!({"apiVersion": "example.com/v1", "kind": "Widget", "spec": spec});
+    let stored = applied(&schema, None, &config, writer("a", 1), false).unwrap();
+    assert_eq!(schema.validate(&stored, None), []);
+    let body = stored.to_string();
+    assert_eq!(schema.decode("", body.as_bytes(), FieldValidation::Strict, &mut Vec::new()), Ok(stored));
+}
+
+#[test]
 fn a_rule_chooses_its_field_reason_and_message() {
     let schema = widget(
         "properties: {min: {type: integer}, max: {type: integer}}
 x-kubernetes-validations:
-- {rule: self.min <= self.max, fieldPath: .min, reason: FieldValueForbidden, messageExpression: \"'above ' + string(self.max)\"}
+- {rule: self.min <= self.max, fieldPath: .min, reason: FieldValueForbidden,
+   messageExpression: \"'above ' + string(self.max)\"}
 - {rule: 'oldSelf.hasValue() || self.max < 2', optionalOldSelf: true}",
     );
     let causes = schema.validate(&object(&schema, "{min: 3, max: 2}"), None);

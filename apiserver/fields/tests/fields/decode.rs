@@ -82,7 +82,8 @@ fn scalars_take_their_canonical_form() {
     let pod = decode(
         "Pod",
         "application/yaml; charset=utf-8",
-        "spec: {overhead: {cpu: 0.1, memory: 1024Mi, pods: 3}}\nstatus: {startTime: '2025-01-31T21:00:00.5+09:00', conditions: [{}]}",
+        "spec: {overhead: {cpu: 0.1, memory: 1024Mi, pods: 3}}
+status: {startTime: '2025-01-31T21:00:00.5+09:00', conditions: [{}]}",
     );
     let pod = pod.unwrap();
     assert_eq!(pod["spec"]["overhead"], json!({"cpu": "100m", "memory": "1Gi", "pods": "3"}));

@@ -137,8 +137,10 @@ fn names_clash_only_within_a_group() {
 #[test]
 fn a_version_has_its_columns_scale_and_warning() {
     let version = definition::versions(&edited(
-        "version: {deprecated: true, subresources: {scale: {specReplicasPath: .spec.size, statusReplicasPath: .status.size}},
-          additionalPrinterColumns: [{name: A, type: integer, jsonPath: .spec.size}, {name: B, type: string, jsonPath: .spec}, {name: C, type: date, jsonPath: .spec}]}",
+        "version: {deprecated: true,
+          subresources: {scale: {specReplicasPath: .spec.size, statusReplicasPath: .status.size}},
+          additionalPrinterColumns: [{name: A, type: integer, jsonPath: .spec.size},
+            {name: B, type: string, jsonPath: .spec}, {name: C, type: date, jsonPath: .spec}]}",
     ))
     .remove(0);
     let object = json!({"spec": {"size": -1}});

@@ -5,10 +5,12 @@ use serde_json::{Value, json};
 
 use crate::generate::pick;
 
-const TOKENS: &str = "0 1 -1 9223372036854775807 99999999999999999999 1e308 e- E . Ki Ei m n é 한 \\ \" ' ( ) [ ] { } , = != ! < > \
+const TOKENS: &str = "0 1 -1 9223372036854775807 99999999999999999999 1e308 e- E . Ki Ei m n \
+    é 한 \\ \" ' ( ) [ ] { } , = != ! < > \
     in notin && || ? : .? self oldSelf null ~1 / /- &a *a <<: --- !!str \n \t - % \\Q [:";
-const KEYS: &str = "$patch $retainKeys $setElementOrder/containers $setElementOrder/finalizers $deleteFromPrimitiveList/finalizers \
-    metadata managedFields fieldsV1 annotations name status spec type items properties default . f:spec k:{} v:1 op path from";
+const KEYS: &str = "$patch $retainKeys $setElementOrder/containers $setElementOrder/finalizers \
+    $deleteFromPrimitiveList/finalizers metadata managedFields fieldsV1 annotations name status spec \
+    type items properties default . f:spec k:{} v:1 op path from";
 
 pub fn mutate(parent: &[u8], donor: &[u8], random: &mut Rng) -> Vec<u8> {
     let as_json =

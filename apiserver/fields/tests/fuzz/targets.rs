@@ -93,7 +93,10 @@ fn patches(random: &mut Rng) -> Target {
     generator.schema.record_update(None, &mut live, &writer("creator"));
     samples.push(live.to_string());
     if content_type.starts_with("json") {
-        let moves = json!([{"op": "copy", "from": "/metadata", "path": "/spec"}, {"op": "move", "from": "/spec", "path": "/status"}]);
+        let moves = json!([
+            {"op": "copy", "from": "/metadata", "path": "/spec"},
+            {"op": "move", "from": "/spec", "path": "/status"},
+        ]);
         samples = vec![json_patch::diff(&live, &other).to_string(), moves.to_string()];
     }
     target(samples, move |input| {
@@ -132,13 +135,19 @@ spec:
             default: {ports: [{name: a}]}
             properties:
               at: &time {type: string, format: date-time, default: 2025-01-31T12:00:00Z}
-              until: {<<: *time, x-kubernetes-validations: [{rule: "self + duration('1h') > oldSelf", messageExpression: "'%s'.format([1])"}]}
+              until:
+                <<: *time
+                x-kubernetes-validations:
+                - {rule: "self + duration('1h') > oldSelf", messageExpression: "'%s'.format([1])"}
               ports:
                 type: array
                 maxItems: 9
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys: [name]
-                items: {type: object, required: [name], properties: {name: {type: string, maxLength: 9, pattern: '^[\w-]{1,9}$'}}}
+                items:
+                  type: object
+                  required: [name]
+                  properties: {name: {type: string, maxLength: 9, pattern: '^[\w-]{1,9}$'}}
 "#;
 
 fn manifests(_: &mut Rng) -> Target {
