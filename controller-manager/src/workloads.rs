@@ -11,6 +11,8 @@ mod job;
 mod pods;
 mod readiness;
 mod replica_set;
+#[cfg(test)]
+mod simulation;
 mod stateful_set;
 mod template;
 

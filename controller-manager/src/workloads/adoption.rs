@@ -1,26 +1,18 @@
 //! Adoption and release: a controller owns exactly the objects that its selector matches.
 
-use std::collections::BTreeSet;
-
 use foldhash::{HashMap, HashSet};
-use kelpie_api::{Key, Kind, Meta, Name, Operator, OwnerReference, Resource, Selector};
+use kelpie_api::{Key, Kind, Meta, OwnerReference, Resource, Selector};
 use kelpie_client::{Change, Object, Ref, View, Wake, Write};
 use serde_json::json;
 
 use super::pods::{MAX_WRITES_PER_PLAN, Owner};
-
-/// Where an owner is filed: under a label that all its dependents have, or else under its namespace alone.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Shelf {
-    namespace: Name,
-    label: Option<(Name, Name)>,
-}
+use crate::selector_index::SelectorIndex;
 
 /// Knows which owners have something to adopt or release, so that the plans of the others need not look.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Adoption {
-    owners: HashMap<Key, (Selector, Vec<Shelf>)>,
-    shelves: HashMap<Shelf, BTreeSet<Name>>,
+    selectors: HashMap<Key, Selector>,
+    index: SelectorIndex<Key>,
     unsettled: HashSet<Key>,
 }
 
@@ -29,9 +21,17 @@ impl Adoption {
     pub fn observe_owner(&mut self, change: &Change, selector: &Selector) {
         let key = change.object().meta.key();
         match change {
-            Change::Added(_) => self.file(key, selector),
+            Change::Added(_) => {
+                self.index.insert(key.clone(), &key.namespace, selector);
+                self.selectors.insert(key.clone(), selector.clone());
+                self.unsettled.insert(key);
+            }
             Change::Updated { .. } => {}
-            Change::Removed(_) => self.unfile(&key),
+            Change::Removed(_) => {
+                self.index.remove(&key);
+                self.selectors.remove(&key);
+                self.unsettled.remove(&key);
+            }
         }
     }
 
@@ -56,7 +56,7 @@ impl Adoption {
     pub fn plan<T: Resource>(&mut self, owner: &Object, view: &View, fit: impl Fn(Ref<T>) -> bool) -> Vec<Write> {
         let key = owner.meta.key();
         let due = self.unsettled.contains(&key) && !owner.meta.is_terminating();
-        let Some((selector, _)) = self.owners.get(&key).filter(|_| due) else { return Vec::new() };
+        let Some(selector) = self.selectors.get(&key).filter(|_| due) else { return Vec::new() };
         let releases = (view.controlled_by::<T>(owner))
             .filter(|own| !own.meta.is_terminating() && !selector.matches(&own.meta.labels))
             .map(|own| set_controller(own.object, owner, None));
@@ -74,42 +74,12 @@ impl Adoption {
     }
 
     fn selects(&self, owner: &Key, dependent: &Meta) -> Option<bool> {
-        self.owners.get(owner).map(|(selector, _)| selector.matches(&dependent.labels))
+        self.selectors.get(owner).map(|selector| selector.matches(&dependent.labels))
     }
 
     fn suitors(&self, orphan: &Meta) -> Vec<Key> {
-        let labels = orphan.labels.iter().map(|(key, value)| Some((key.clone(), value.clone())));
-        (labels.chain([None]))
-            .filter_map(|label| self.shelves.get(&Shelf { namespace: orphan.namespace.clone(), label }))
-            .flatten()
-            .map(|name| Key::new(orphan.namespace.clone(), name.clone()))
-            .filter(|owner| self.selects(owner, orphan) == Some(true))
-            .collect()
-    }
-
-    fn file(&mut self, key: Key, selector: &Selector) {
-        let shelf = |label| Shelf { namespace: key.namespace.clone(), label };
-        // The emptiest shelves, since many owners may share one label and differ in another.
-        let shelves = (selector.requirements.iter().filter(|term| term.operator == Operator::In))
-            .map(|term| term.values.iter().map(|value| shelf(Some((term.key.clone(), value.clone())))).collect())
-            .min_by_key(|shelves: &Vec<Shelf>| {
-                shelves.iter().filter_map(|shelf| self.shelves.get(shelf)).map(BTreeSet::len).sum::<usize>()
-            })
-            .unwrap_or_else(|| vec![shelf(None)]);
-        for shelf in &shelves {
-            self.shelves.entry(shelf.clone()).or_default().insert(key.name.clone());
-        }
-        self.unsettled.insert(key.clone());
-        self.owners.insert(key, (selector.clone(), shelves));
-    }
-
-    fn unfile(&mut self, key: &Key) {
-        self.unsettled.remove(key);
-        for shelf in self.owners.remove(key).into_iter().flat_map(|(_, shelves)| shelves) {
-            if self.shelves.get_mut(&shelf).is_some_and(|names| names.remove(&key.name) && names.is_empty()) {
-                self.shelves.remove(&shelf);
-            }
-        }
+        let candidates = self.index.candidates(&orphan.namespace, &orphan.labels);
+        candidates.into_iter().filter(|owner| self.selects(owner, orphan) == Some(true)).cloned().collect()
     }
 }
 

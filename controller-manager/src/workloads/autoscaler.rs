@@ -7,6 +7,8 @@ mod behavior;
 mod metrics;
 mod model;
 mod sampler;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 
@@ -74,8 +76,7 @@ impl Controller for Autoscalers {
             (None, Some(reading)) if reading.target == Target::of(autoscaler) => {
                 let is_contested = self.rivals.get(&reading.target).is_some_and(|rivals| rivals.len() > 1);
                 let record = self.records.entry(key.clone()).or_default();
-                let status =
-                    Status { observed_generation: Some(autoscaler.meta.generation), ..autoscaler.status.clone() };
+                let status = Status { observed_generation: autoscaler.meta.generation, ..autoscaler.status.clone() };
                 let mut review = Review { autoscaler, view, now, record, status, plan: &mut plan };
                 review.run(&reading, is_contested);
                 review.status

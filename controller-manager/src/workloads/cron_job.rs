@@ -2,6 +2,9 @@
 //!
 //! A Job is named for its minute, so no crash or change of leader can start one time twice.
 
+#[cfg(test)]
+mod tests;
+
 use std::cmp::Reverse;
 
 use jiff::tz::TimeZone;
@@ -195,7 +198,8 @@ fn start_due(cron: Ref<CronJob>, jobs: &[Ref<Job>], view: &View, now: Now, plan:
         plan.events.push(warning("FailedCreate", format!("Error creating job: {} exists already", key.name)));
     } else {
         if spec.concurrency_policy == Concurrency::Replace {
-            plan.writes.extend(running.filter(|job| !job.meta.is_terminating()).map(|job| delete(cron, *job)));
+            let replaced = running.filter(|job| !job.meta.is_terminating());
+            plan.writes.extend(replaced.map(|job| delete(cron, *job).while_unchanged(cron.object)));
         }
         plan.write(create(cron, &key, due, &zone));
     }

@@ -6,11 +6,13 @@
 mod fleet;
 mod model;
 mod site;
+#[cfg(test)]
+mod tests;
 
 use kelpie_api::node::Node;
 use kelpie_api::pod::Pod;
 use kelpie_api::{Key, kinds};
-use kelpie_client::{Change, Controller, Event, Now, Plan, View, Wake, Write};
+use kelpie_client::{Change, Controller, Event, Now, Object, Plan, View, Wake, Write};
 use serde_json::json;
 
 use self::fleet::Fleet;
@@ -41,11 +43,8 @@ impl Controller for DaemonSets {
                     wake.key(transition.owner.key);
                 }
             }
-        } else if change.is(&kinds::NODE) {
+        } else if change.is(&kinds::NODE) && alters_fit(change) {
             for (owner, fleet) in self.fleets.iter_mut() {
-                if !alters_fit(change) {
-                    break;
-                }
                 fleet.revisit(change.object().meta.name.clone());
                 wake.key(owner.key.clone());
             }
@@ -121,6 +120,6 @@ impl Controller for DaemonSets {
 /// Only a node's labels and taints decide which daemons fit it.
 fn alters_fit(change: &Change) -> bool {
     let Change::Updated { old, new } = change else { return true };
-    let taints = |node| kelpie_client::Object::cast::<Node>(node).map(|node| &node.value.spec.taints);
+    let taints = |node| Object::cast::<Node>(node).map(|node| &node.value.spec.taints);
     old.meta.labels != new.meta.labels || taints(old) != taints(new)
 }

@@ -9,6 +9,8 @@ mod model;
 mod progress;
 mod rolling;
 mod routing;
+#[cfg(test)]
+mod tests;
 mod versions;
 
 use foldhash::HashMap;
@@ -144,12 +146,14 @@ impl Step<'_> {
         if !self.versions.is_numbered() {
             return;
         }
+        // A paused trial keeps its shares through scaling, but one that has no pods yet does not begin.
+        let is_held_back = spec.paused && self.versions.iter().next_back().is_some_and(|head| head.size == 0);
         match spec.strategy.kind {
-            StrategyType::BlueGreen => blue_green::take(self),
-            StrategyType::Canary => canary::take(self),
+            StrategyType::BlueGreen if !is_held_back => blue_green::take(self),
+            StrategyType::Canary if !is_held_back => canary::take(self),
             _ if !self.versions.are_drained() || rolling::follow_scale(&mut self.versions) || spec.paused => {}
-            StrategyType::RollingUpdate => rolling::roll(&mut self.versions),
             StrategyType::Recreate => rolling::recreate(&mut self.versions, self.view),
+            _ => rolling::roll(&mut self.versions),
         }
     }
 

@@ -8,12 +8,14 @@ mod ledger;
 mod model;
 mod strays;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod verdict;
 mod workforce;
 
 use kelpie_api::pod::Pod;
-use kelpie_api::{Condition, Key, Name, kinds};
-use kelpie_client::{Change, Controller, Event, Now, Object, Plan, Propagation, Ref, View, Wake, Write};
+use kelpie_api::{Condition, Key, kinds};
+use kelpie_client::{Change, Controller, Event, Now, Plan, Propagation, Ref, View, Wake, Write};
 use serde_json::json;
 
 use self::ledger::Ledger;
@@ -24,6 +26,7 @@ use self::tally::Tally;
 use self::workforce::Workforce;
 use super::adoption::Adoption;
 use super::pods::{self, MAX_WRITES_PER_PLAN, Memories, Transition};
+use crate::edit;
 
 const FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 
@@ -81,7 +84,9 @@ impl Controller for Jobs {
             plan.writes
                 .extend(tally.active.iter().take(MAX_WRITES_PER_PLAN).map(|pod| pods::delete(job.object, pod.object)));
         }
-        plan.writes.extend(tally.counted.iter().take(MAX_WRITES_PER_PLAN).map(|pod| set_tracked(pod.object, false)));
+        plan.writes.extend(
+            tally.counted.iter().take(MAX_WRITES_PER_PLAN).map(|pod| edit::remove_finalizer(pod.object, FINALIZER)),
+        );
 
         let farewell = if tally.is_at_rest() { conclude(job, &mut tally.status, now) } else { None };
         if tally.status != job.status {
@@ -90,14 +95,6 @@ impl Controller for Jobs {
         }
         plan
     }
-}
-
-/// Adds or removes the finalizer.
-fn set_tracked(pod: &Object, tracked: bool) -> Write {
-    let others = pod.meta.finalizers.iter().map(Name::as_str).filter(|held| *held != FINALIZER);
-    let finalizers: Vec<&str> = others.chain(tracked.then_some(FINALIZER)).collect();
-    Write::patch(pod, json!({"metadata": {"finalizers": (!finalizers.is_empty()).then_some(finalizers)}}))
-        .if_unchanged(pod)
 }
 
 fn set(status: &mut Status, condition: Condition, now: Now) {

@@ -3,6 +3,8 @@
 //! Pods are counted as they change, so a plan costs the same for ten pods as for ten thousand.
 
 mod census;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
 

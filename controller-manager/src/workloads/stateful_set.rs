@@ -6,6 +6,8 @@
 mod claims;
 mod members;
 mod model;
+#[cfg(test)]
+mod tests;
 
 use foldhash::HashSet;
 use kelpie_api::pod::Pod;

@@ -50,13 +50,12 @@ pub fn propose(
             }
         }
     }
-    let proposal =
-        match (most, first_fault) {
-            // The metric that is missing might be the one that needs the pods.
-            (Some(most), fault) if fault.is_none() || most.replicas >= current => Ok(most),
-            (_, fault) => Err(fault
-                .unwrap_or(Fault { reason: "FailedComputeMetricsReplicas", message: "there are no metrics".into() })),
-        };
+    let no_metrics = || Fault { reason: "FailedComputeMetricsReplicas", message: "there are no metrics".into() };
+    let proposal = match (most, first_fault) {
+        // The metric that is missing might be the one that needs the pods.
+        (Some(most), fault) if fault.is_none() || most.replicas >= current => Ok(most),
+        (_, fault) => Err(fault.unwrap_or_else(no_metrics)),
+    };
     (statuses, proposal)
 }
 

@@ -116,8 +116,8 @@ pub struct Policy {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub observed_generation: Option<i64>,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub observed_generation: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_scale_time: Option<Time>,
     #[serde(skip_serializing_if = "is_zero")]

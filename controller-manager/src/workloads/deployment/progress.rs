@@ -191,6 +191,7 @@ impl Step<'_> {
             None => format!("Deployment {:?}", deployment.meta.name),
         };
         let say = |holds, reason, what: &str| Condition::new(PROGRESSING, holds, reason, format!("{subject} {what}."));
+        let is_untouched = |current: &Version| current.set.meta.generation == 1 && current.set.status.replicas == 0;
         let moved = has_moved(&deployment.status, status);
         let conditions = &mut status.conditions;
         if let Some(Stall(stall)) = &self.stall {
@@ -208,7 +209,7 @@ impl Step<'_> {
             return keep_or_set(conditions, say(true, COMPLETE, "has successfully progressed"), now);
         }
         match reason {
-            "" if self.versions.current().is_some_and(|current| current.set.meta.generation == 1) && !moved => {
+            "" if self.versions.current().is_some_and(is_untouched) => {
                 let message = subject.replace("ReplicaSet", "Created new replica set");
                 set(conditions, Condition::new(PROGRESSING, true, CREATED, message), now);
             }

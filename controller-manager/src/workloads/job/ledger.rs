@@ -13,7 +13,7 @@ use super::model::{self, Job};
 use crate::workloads::pods::Transition;
 
 /// Before the pod that follows a failure.
-pub const RETRY: Backoff = Backoff { first: Duration::from_secs(10), most: Duration::from_secs(600) };
+const RETRY: Backoff = Backoff { first: Duration::from_secs(10), most: Duration::from_secs(600) };
 /// By this many failures in a row the delay has reached its cap.
 const MAX_STREAK: usize = 7;
 

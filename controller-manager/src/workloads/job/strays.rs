@@ -3,7 +3,8 @@
 use kelpie_api::{Key, Meta, kinds};
 use kelpie_client::{Change, Controller, Now, Plan, View, Wake};
 
-use super::{FINALIZER, Job, set_tracked};
+use super::{FINALIZER, Job};
+use crate::edit;
 use crate::workloads::pods::Owner;
 
 /// Its keys are pods.
@@ -29,7 +30,7 @@ impl Controller for Strays {
 
     fn plan(&mut self, key: &Key, view: &View, _: Now) -> Plan {
         let stray = view.object(&kinds::POD, key).filter(|pod| is_stray(&pod.meta, view));
-        stray.map(|pod| set_tracked(pod, false)).into_iter().collect()
+        stray.map(|pod| edit::remove_finalizer(pod, FINALIZER)).into_iter().collect()
     }
 }
 

@@ -7,10 +7,11 @@ use kelpie_api::pod::Pod;
 use kelpie_client::{Now, Plan, Ref};
 use serde_json::{Value, json};
 
+use super::FINALIZER;
 use super::ledger::{self, Ledger};
 use super::model::{self, Action, COMPLETION_INDEX, INDEX_FAILURES, INDEX_IGNORED_FAILURES, Job};
 use super::tally::{self, Tally};
-use super::{FINALIZER, set_tracked};
+use crate::edit;
 use crate::workloads::pods::{self, MAX_WRITES_PER_PLAN, Worth};
 use crate::workloads::template;
 
@@ -37,17 +38,19 @@ impl<'a> Workforce<'a> {
         let is_tracked = |pod: &Ref<Pod>| pod.meta.has_finalizer(FINALIZER);
         // The finalizer goes in one plan and the pod in the next, so that it is never taken for a failure.
         plan.writes.extend(surplus.iter().take(MAX_WRITES_PER_PLAN).map(|pod| match is_tracked(pod) {
-            true => set_tracked(pod.object, false),
+            true => edit::remove_finalizer(pod.object, FINALIZER),
             false => pods::delete(self.job.object, pod.object).if_unchanged(pod.object),
         }));
         let untracked = kept.iter().filter(|pod| !is_tracked(pod)).take(MAX_WRITES_PER_PLAN);
-        plan.writes.extend(untracked.map(|pod| set_tracked(pod.object, true)));
+        plan.writes.extend(untracked.map(|pod| edit::add_finalizer(pod.object, FINALIZER)));
 
         let lingering = if spec.waits_for_terminating() { tally.terminating.as_slice() } else { &[] };
         let lacking = (wanted - (tally.active.len() + lingering.len()) as i64).clamp(0, MAX_WRITES_PER_PLAN as i64);
         let delay = self.ledger.delay(self.now);
         if lacking == 0 {
-        } else if !delay.is_zero() && spec.backoff_limit_per_index.is_none() {
+            return;
+        }
+        if !delay.is_zero() && spec.backoff_limit_per_index.is_none() {
             plan.wake_within(delay);
         } else if spec.is_indexed() {
             let taken = tally.active.iter().chain(lingering).filter_map(|pod| spec.index_of(pod.meta)).collect();
