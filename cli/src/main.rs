@@ -6,7 +6,9 @@ mod down;
 mod files;
 mod folder;
 mod operate;
+mod output;
 mod process;
+mod rollout;
 mod services;
 mod target;
 mod up;
@@ -50,6 +52,9 @@ enum Command {
     Backup(operate::backup::BackupArgs),
     /// Bring a cluster back from a backup.
     Restore(operate::backup::RestoreArgs),
+    /// Promote or abort a Deployment's rollout.
+    #[command(subcommand)]
+    Rollout(rollout::Command),
     /// Break a cluster on purpose.
     #[command(subcommand)]
     Chaos(chaos::Command),
@@ -96,6 +101,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Member(command) => operate::member::run(command).await,
             Command::Backup(args) => operate::backup::backup(args).await,
             Command::Restore(args) => operate::backup::restore(args),
+            Command::Rollout(command) => rollout::run(command).await,
             Command::Chaos(command) => chaos::run(command).await,
             Command::Store(args) => services::store(args).await,
             Command::Apiserver(args) => services::apiserver(args).await,

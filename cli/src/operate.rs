@@ -12,19 +12,6 @@ use anyhow::{Context, Result};
 use crate::files;
 use crate::folder::Folder;
 
-#[derive(clap::Args)]
-pub struct OutputArgs {
-    /// How to print the answer.
-    #[arg(short, long, env = "KELPIE_OUTPUT", value_name = "FORMAT", default_value = "text")]
-    output: Format,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-}
-
 fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = std::iter::once(header.map(str::to_owned)).chain(rows).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0) + 3;

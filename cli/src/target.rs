@@ -18,6 +18,10 @@ pub struct TargetArgs {
 }
 
 impl TargetArgs {
+    pub fn kubeconfig(&self) -> Result<Kubeconfig> {
+        Ok(Kubeconfig::load(&self.kubeconfig_path()?)?)
+    }
+
     /// The data folder: the one named, or the one that holds the kubeconfig, or the default one.
     pub fn folder(&self) -> Result<Folder> {
         let kubeconfig = self.kubeconfig_path()?;

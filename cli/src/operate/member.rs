@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 
+use super::set_aside;
 use super::store::{Answer, Store, StoreArgs, members_table};
-use super::{Format, OutputArgs, set_aside};
+use crate::output::{Format, OutputArgs};
 use crate::up::Role;
 use crate::{chaos, files};
 

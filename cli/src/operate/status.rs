@@ -13,8 +13,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::store::{HEALTHY, Member, StoreArgs, Survey, members_table};
-use super::{Format, OutputArgs, size, table};
+use super::{size, table};
 use crate::folder::{Folder, node_name};
+use crate::output::{Format, OutputArgs};
 use crate::process;
 use crate::up::Role;
 
