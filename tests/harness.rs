@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
-pub use self::api::{Api, MERGE};
+pub use self::api::{Api, MERGE, Watch};
 pub use self::cluster::Cluster;
 pub use self::containers::{BUSYBOX, RealCluster};
 pub use self::objects::{config_map, deployment, is_ready, name, named, overlaid, pod, replica_set};

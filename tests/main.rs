@@ -16,3 +16,4 @@ mod nodes;
 mod operations;
 mod operators;
 mod webhooks;
+mod workloads;
