@@ -3,21 +3,15 @@
 use kelpie_api::rollout::Standby;
 
 use super::progress::Stall;
-use super::{Step, model, rolling};
+use super::{Step, model};
 
 const DEFAULT_SCALE_DOWN_DELAY_SECONDS: i64 = 30;
 
 pub fn take(step: &mut Step) {
     let spec = &step.deployment.value.spec;
     let settings = &spec.strategy.blue_green;
-    let [active_service, preview_service] = match step.services([&settings.active_service, &settings.preview_service]) {
-        Ok(services) => services,
-        Err(stall) => {
-            step.stall = Some(stall);
-            rolling::follow_scale(&mut step.versions);
-            return;
-        }
-    };
+    let services = step.services([&settings.active_service, &settings.preview_service]);
+    let Some([active_service, preview_service]) = services else { return };
     let Some(head) = step.versions.head() else { return };
 
     // The Service is the truth about which version is active. The status covers for a Service that was

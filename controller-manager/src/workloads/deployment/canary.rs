@@ -10,14 +10,8 @@ use super::{Step, rolling};
 pub fn take(step: &mut Step) {
     let spec = &step.deployment.value.spec;
     let settings = &spec.strategy.canary;
-    let [stable_service, canary_service] = match step.services([&settings.stable_service, &settings.canary_service]) {
-        Ok(services) => services,
-        Err(stall) => {
-            step.stall = Some(stall);
-            rolling::follow_scale(&mut step.versions);
-            return;
-        }
-    };
+    let services = step.services([&settings.stable_service, &settings.canary_service]);
+    let Some([stable_service, canary_service]) = services else { return };
     let Some(head) = step.versions.head() else { return };
     // A first version has nothing to be tried against, and a return to the stable one needs no trial.
     let on_trial = |step: &Step| step.versions.with_hash(&step.rollout.stable_hash).filter(|stable| *stable != head);

@@ -23,27 +23,27 @@ const RESUMED: &str = "DeploymentResumed";
 const HOLDING: &str = "RolloutPaused";
 
 /// Why a rollout stands still, as its Progressing condition. The deadline does not run meanwhile.
-pub struct Stall(Condition);
+pub struct Stall(Box<Condition>);
 
 impl Stall {
     pub fn cannot_create(name: &str, why: &str) -> Self {
         let message = format!("Failed to create new replica set {name:?}: {why}");
-        Self(Condition::new(PROGRESSING, false, "ReplicaSetCreateError", message))
+        Self(Box::new(Condition::new(PROGRESSING, false, "ReplicaSetCreateError", message)))
     }
 
     pub fn no_service(name: &str) -> Self {
         let message = format!("Service {name:?}, which the strategy names, does not exist.");
-        Self(Condition::new(PROGRESSING, false, "ServiceNotFound", message))
+        Self(Box::new(Condition::new(PROGRESSING, false, "ServiceNotFound", message)))
     }
 
     pub fn bad_service(name: &str, why: &str) -> Self {
-        Self(Condition::new(PROGRESSING, false, "ServiceUnusable", format!("Service {name:?} {why}.")))
+        Self(Box::new(Condition::new(PROGRESSING, false, "ServiceUnusable", format!("Service {name:?} {why}."))))
     }
 
     /// `seconds` is how long the rollout waits if nobody promotes it.
     pub fn holding(place: &str, seconds: Option<i64>) -> Self {
         let limit = seconds.map(|seconds| format!("{seconds}s or ")).unwrap_or_default();
-        Self(undecided(HOLDING, &format!("{place}. Waiting for {limit}`kelpie rollout promote`.")))
+        Self(Box::new(undecided(HOLDING, &format!("{place}. Waiting for {limit}`kelpie rollout promote`."))))
     }
 }
 
@@ -195,7 +195,7 @@ impl Step<'_> {
         let moved = has_moved(&deployment.status, status);
         let conditions = &mut status.conditions;
         if let Some(Stall(stall)) = &self.stall {
-            return keep_or_set(conditions, stall.clone(), now);
+            return keep_or_set(conditions, Condition::clone(stall), now);
         }
         let Some(deadline) = deployment.spec.deadline_seconds() else { return conditions.remove(PROGRESSING) };
         if deployment.spec.paused {

@@ -8,9 +8,9 @@ use kelpie_client::{Change, Event, Object, Ref, View, Wake, Write};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Step;
 use super::model::Deployment;
 use super::progress::Stall;
+use super::{Step, rolling};
 use crate::workloads::replica_set::ReplicaSet;
 
 /// Names the Deployment that pinned a Service, so that the pin goes when its reason does.
@@ -104,13 +104,17 @@ fn set_pin(service: Ref<Service>, by: Option<&str>, hash: Option<&str>) -> Write
 }
 
 impl<'a> Step<'a> {
-    /// The two Services that the strategy names, either of which may be left out; or why it cannot use them.
-    pub(super) fn services(&self, names: [&Name; 2]) -> Result<[Option<Ref<'a, Service>>; 2], Stall> {
-        if names[0] == names[1] && !names[0].is_empty() {
-            return Err(Stall::bad_service(names[0], "is named twice, and cannot select two versions"));
-        }
-        let [first, second] = names.map(|name| (!name.is_empty()).then(|| self.service(name)).transpose());
-        Ok([first?, second?])
+    /// The two Services that the strategy names, either of which may be left out. If they cannot be used,
+    /// the rollout stalls, and the plan does no more than follow a change of size.
+    pub(super) fn services(&mut self, names: [&Name; 2]) -> Option<[Option<Ref<'a, Service>>; 2]> {
+        let stall = match names.map(|name| (!name.is_empty()).then(|| self.service(name)).transpose()) {
+            [Err(stall), _] | [_, Err(stall)] => stall,
+            [Ok(Some(_)), _] if names[0] == names[1] => Stall::bad_service(names[0], "is named twice"),
+            [Ok(first), Ok(second)] => return Some([first, second]),
+        };
+        self.stall = Some(stall);
+        rolling::follow_scale(&mut self.versions);
+        None
     }
 
     fn service(&self, name: &Name) -> Result<Ref<'a, Service>, Stall> {
