@@ -39,7 +39,8 @@ impl Cluster {
     /// Returns the time from create to Ready.
     async fn cycle(&mut self, name: &str) -> Result<Duration> {
         let key = Key::new("default", name);
-        let pod = json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "main", "image": local_image()}]}});
+        let pod =
+            json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "main", "image": local_image()}]}});
         let began = Instant::now();
         self.write_and_wait(Write::create(&kinds::POD, "default", pod), &key, Some(true)).await?;
         let took = began.elapsed();
@@ -52,7 +53,8 @@ impl Cluster {
         if let failed @ (Outcome::Refused(_) | Outcome::Unknown) = self.writer.write(write).await {
             return Err(format!("cannot write {key}: {failed:?}").into());
         }
-        let waiting = async { while self.feed.next().await.view.get::<Pod>(key).map(|pod| pod.is_ready()) != readiness {} };
+        let waiting =
+            async { while self.feed.next().await.view.get::<Pod>(key).map(|pod| pod.is_ready()) != readiness {} };
         Ok(tokio::time::timeout(STEP_TIMEOUT, waiting).await.map_err(|_| format!("{key} is stuck; describe it"))?)
     }
 }
@@ -67,7 +69,8 @@ async fn connect(socket: PathBuf) -> Option<Containerd> {
 
 /// The same pod without Kelpie. It has no labels, so the agent leaves it alone.
 async fn cycle_alone(containerd: &mut Containerd, name: &str) -> Result<Duration> {
-    let metadata = cri::sandbox_config::Metadata { name: name.into(), uid: name.into(), namespace: "alone".into(), attempt: 0 };
+    let metadata =
+        cri::sandbox_config::Metadata { name: name.into(), uid: name.into(), namespace: "alone".into(), attempt: 0 };
     let sandbox_config = Some(cri::SandboxConfig { metadata: Some(metadata), ..Default::default() });
     let config = Some(cri::ContainerConfig {
         metadata: Some(cri::container_config::Metadata { name: "main".into(), attempt: 0 }),
@@ -76,7 +79,8 @@ async fn cycle_alone(containerd: &mut Containerd, name: &str) -> Result<Duration
     });
     let began = Instant::now();
     let sandbox = containerd.run_pod_sandbox(cri::RunSandbox { config: sandbox_config.clone() }).await?.into_inner();
-    let container = containerd.create_container(cri::Create { sandbox_id: sandbox.id.clone(), config, sandbox_config }).await?;
+    let container =
+        containerd.create_container(cri::Create { sandbox_id: sandbox.id.clone(), config, sandbox_config }).await?;
     containerd.start_container(container.into_inner()).await?;
     let took = began.elapsed();
     containerd.stop_pod_sandbox(sandbox.clone()).await?;
@@ -91,7 +95,8 @@ async fn take_stock(node: &Path) -> BTreeMap<&'static str, usize> {
         let output = Command::new(program).args(arguments).current_dir(node).output();
         output.map_or(0, |output| String::from_utf8_lossy(&output.stdout).lines().count())
     };
-    let of_containerd = || lines("ctr", &["--address=containerd.sock", "--namespace=k8s.io", "containers", "list", "--quiet"]);
+    let of_containerd =
+        || lines("ctr", &["--address=containerd.sock", "--namespace=k8s.io", "containers", "list", "--quiet"]);
     let of_docker = || lines("docker", &["ps", "--all", "--quiet", "--filter=label=kelpie.dev/cluster"]);
     BTreeMap::from([
         ("containers", if node.join("containerd.sock").exists() { of_containerd() } else { of_docker() }),
@@ -106,7 +111,10 @@ fn print_agent_size(data_dir: &Path, after_pods: usize) -> Result<()> {
     let process = Path::new("/proc").join(std::fs::read_to_string(data_dir.join("run/agent-0.pid"))?.trim());
     let status = std::fs::read_to_string(process.join("status"))?;
     let heap = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap_or_default().trim();
-    println!("after {after_pods} pods the agent holds {heap} and {} open files", process.join("fd").read_dir()?.count());
+    println!(
+        "after {after_pods} pods the agent holds {heap} and {} open files",
+        process.join("fd").read_dir()?.count()
+    );
     Ok(())
 }
 

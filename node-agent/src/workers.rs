@@ -39,7 +39,11 @@ impl Workers {
 
     pub fn apply(self: &Arc<Self>, update: Update) {
         let mut pods = self.pods.lock();
-        if self.node.view.lock().replace(update.view).is_none() {
+        if self.node.view.lock().replace(update.view.clone()).is_none() {
+            if let Some(simulation) = &self.node.simulation {
+                let unfinished = update.view.pods_on(self.node.name()).filter(|pod| !pod.is_finished());
+                simulation.reserve(unfinished.filter_map(|pod| pod.status.pod_ip.parse().ok()));
+            }
             self.sweep_now.notify_one();
         }
         for change in update.changes.iter().filter(|change| change.is(&kinds::POD)) {

@@ -1,10 +1,10 @@
-//! A Deployment, applied with kubectl, through the death of a container, a node and all of Kelpie.
+//! A Deployment, applied with kubectl, through the death of a container, the API server, a node and all of Kelpie.
 
 use std::fs;
 
 use kelpie_api::json::Json;
 use kelpie_api::kinds;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 
 use super::{container, fetch};
@@ -36,6 +36,14 @@ fn heals(runtime: &str) {
     assert_eq!(container(&restarted)["lastState"]["terminated"]["exitCode"], 137);
     assert_eq!(restarted["status"]["podIP"], pods[0]["status"]["podIP"]);
 
+    cluster.hold_down("apiserver-0");
+    cluster.kill_container(&pods[2]);
+    assert_each_serves(&pods);
+    cluster.release("apiserver-0");
+    until("the restart during the outage to be reported", || {
+        cluster.get(&kinds::POD, name(&pods[2])).is_some_and(|pod| container(&pod)["restartCount"] == 1)
+    });
+
     let node = pods[1]["spec"]["nodeName"].text();
     succeeds(&mut cluster.kelpie(&["chaos", "kill-node", node]));
     until("three replicas elsewhere", || {
@@ -46,6 +54,12 @@ fn heals(runtime: &str) {
     assert_eq!(cluster.count_containers(&pods[1]), 0, "the revived node has cleared its evicted pod away");
 
     cluster.kill_everything();
+    if runtime == "cri" {
+        let socket =
+            fs::read_link(cluster.node_dir(before[0]["spec"]["nodeName"].text()).join("containerd.sock")).unwrap();
+        let containerd = fs::read_to_string(socket.with_file_name("pid")).unwrap().trim().parse().unwrap();
+        rustix::process::kill_process(Pid::from_raw(containerd).unwrap(), Signal::KILL).unwrap();
+    }
     assert_each_serves(&before);
     cluster.start_again();
     // Only a worker that has looked at its pod's containers reports on a new generation.

@@ -299,7 +299,9 @@ impl Worker {
             Step::Stop { name, .. } => Subject::Container(name.clone()),
             Step::Kill(id) | Step::Remove(id) => Subject::Run(id.clone()),
         };
-        if self.busy.contains(&subject) {
+        // A sandbox can look ready before the step that makes it has finished with its network.
+        let awaits_sandbox = matches!(step, Step::Start { .. }) && self.busy.contains(&Subject::Sandbox);
+        if awaits_sandbox || self.busy.contains(&subject) {
             return;
         }
         let record = if let Subject::Container(name) = &subject { self.memory.record_mut(name) } else { None };

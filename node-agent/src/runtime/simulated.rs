@@ -73,12 +73,16 @@ impl Simulated {
         Ipv4Addr::from_bits(self.first_address + 1).into()
     }
 
+    /// Keeps new pods off the addresses of those that are yet to be restored.
+    pub fn reserve(&self, addresses: impl Iterator<Item = IpAddr>) {
+        self.world.lock().addresses.extend(addresses);
+    }
+
     /// Brings back what a pod's status says there was, as if it had outlived the previous agent.
     pub fn restore(&self, uid: &Name, ip: Option<IpAddr>, mut containers: Vec<Container>) {
         let id = self.new_id(uid);
         containers.iter_mut().for_each(|container| container.sandbox = id.clone());
         let mut world = self.world.lock();
-        world.addresses.extend(ip);
         let sandboxes = vec![Sandbox { id, attempt: 0, state: SandboxState::Ready, ip }];
         world.pods.entry(uid.clone()).or_default().state = Observed { sandboxes, containers, expires_at: None };
     }

@@ -26,7 +26,8 @@ pub async fn ensure(context: &Context, pod: &PodSpec, wanted: &Container, pulls:
     let reference = Reference::parse(name).ok_or_else(invalid)?;
     let inspect = async || context.node.runtime.image(name).await.map_err(Refusal::because("ImageInspectError"));
     let is_own = name == local_image();
-    if let Some(image) = inspect().await?.filter(|_| policy != PullPolicy::Always || is_own) {
+    let present = inspect().await?;
+    if let Some(image) = present.clone().filter(|_| policy != PullPolicy::Always || is_own) {
         context.tell(&wanted.name, "Pulled", format!("Container image {name:?} already present on machine"));
         return Ok(image);
     }
@@ -45,12 +46,15 @@ pub async fn ensure(context: &Context, pod: &PodSpec, wanted: &Container, pulls:
     let began = Instant::now();
     let pulled = tokio::time::timeout(PULL_TIMEOUT, pull(context, pod, name, &reference)).await;
     if let Err(error) = pulled.unwrap_or_else(|_| Err(RuntimeError(format!("not done after {PULL_TIMEOUT:?}")))) {
-        (pulls.failures, pulls.last_error) = (pulls.failures.saturating_add(1), error.0.as_str().into());
+        let remedy = match present {
+            Some(_) => "the node has an image of that name, which imagePullPolicy: IfNotPresent would use",
+            None => "check its name and the pod's imagePullSecrets, or load it into the node's runtime",
+        };
+        (pulls.failures, pulls.last_error) = (pulls.failures.saturating_add(1), format!("{error}; {remedy}").into());
         pulls.not_before = after(Timestamp::now(), BACK_OFF.after(pulls.failures));
-        let remedy = "check its name and the pod's imagePullSecrets, or load it into the node's runtime";
         return Err(Refusal {
             reason: "ErrImagePull",
-            message: format!("Failed to pull image {name:?}: {error}; {remedy}"),
+            message: format!("Failed to pull image {name:?}: {}", pulls.last_error),
         });
     }
     *pulls = Pulls::default();

@@ -71,6 +71,9 @@ async fn list(cri: &Cri) -> Result<HashMap<String, Entry>> {
 }
 
 async fn rotate_logs(cri: &Cri) -> Result<()> {
+    if let Some(daemon) = &cri.daemon {
+        daemon.bound_log();
+    }
     for item in cri.containers(cri.own(None)).await?.iter().filter(|item| item.state() == ContainerState::Running) {
         let log = logs::dir(&cri.owner).join(logs::name(&labels::pod(&item.labels), &labels::run(&item.labels)));
         // Until it is told to reopen, containerd writes on to the renamed file. If this fails, the next round tells it.

@@ -23,6 +23,7 @@ use crate::runtime::{CALL_TIMEOUT, Owner, Result, RuntimeError};
 const PLUGIN_DIRS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 /// Leaves room for a VXLAN header within the usual 1500.
 const MTU: u32 = 1450;
+const MAX_LOG_BYTES: u64 = 10 << 20;
 const OVERLAYFS_MAGIC: u64 = 0x794c_7630;
 
 pub struct Daemon {
@@ -135,6 +136,8 @@ impl Daemon {
         fs::write(&settings, self.settings()?)?;
         let _ = fs::remove_file(&shortcut);
         std::os::unix::fs::symlink(self.socket(), shortcut)?;
+        // Opened for appending, so that it can be emptied under the daemon.
+        let log = File::options().create(true).append(true).open(self.home.join("log"))?;
         // The shell notes its id and becomes containerd, which inherits the lock as its standard input.
         let mut command = Command::new("sh");
         command.args(["-c", r#"echo $$ >"$1" && exec containerd --log-level warn --config "$2""#, "sh"]);
@@ -144,10 +147,17 @@ impl Daemon {
             .current_dir("/")
             .process_group(0)
             .env_remove("NOTIFY_SOCKET");
-        let mut child =
-            command.stdin(pid_file).stdout(Stdio::null()).stderr(File::create(self.home.join("log"))?).spawn()?;
+        let mut child = command.stdin(pid_file).stdout(Stdio::null()).stderr(log).spawn()?;
         tokio::spawn(async move { child.wait().await });
         Ok(())
+    }
+
+    /// It gains a few lines with every pod.
+    pub fn bound_log(&self) {
+        let log = self.home.join("log");
+        if log.metadata().is_ok_and(|file| file.len() > MAX_LOG_BYTES) {
+            let _ = File::create(log);
+        }
     }
 
     pub fn failure(&self) -> RuntimeError {

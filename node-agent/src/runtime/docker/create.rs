@@ -144,3 +144,30 @@ fn confinement(security: &Security) -> Result<HostConfig> {
     }
     Ok(host)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+    use serde_json::json;
+
+    use super::*;
+
+    /// The engine publishes nothing from a network without a route out, which is all that tests may use.
+    #[test]
+    fn host_ports_are_published_by_the_sandbox() {
+        let owner = Owner {
+            cluster: "c".into(),
+            node: "n".into(),
+            data_dir: "/d".into(),
+            isolated: false,
+            service_range: None,
+        };
+        let ports = json!([{"containerPort": 53, "protocol": "UDP", "hostPort": 5353, "hostIP": "127.0.0.1"}]);
+        for (host_network, want) in
+            [(false, json!({"53/udp": [{"HostIp": "127.0.0.1", "HostPort": "5353"}]})), (true, json!({}))]
+        {
+            let spec = SandboxSpec { ports: Vec::deserialize(&ports).unwrap(), host_network, ..Default::default() };
+            assert_eq!(json!(sandbox(&owner, &spec, "network".into()))["HostConfig"]["PortBindings"], want);
+        }
+    }
+}
