@@ -67,6 +67,9 @@ impl Plan<'_> {
             return Err(status);
         }
 
+        if self.write.dry_run && resource.is(&kinds::CUSTOM_RESOURCE_DEFINITION) {
+            super::definition::leave_unestablished(&mut object);
+        }
         let mut copies = vec![self.encode(object)?];
         for name in &names[1..] {
             draft.depend_on(&resource.table, &self.key(name));

@@ -32,6 +32,13 @@ pub(super) fn establish(part: Part, new: &mut Value, old: Option<&Value>, now: T
     causes
 }
 
+/// A dry run serves no new kind, and its reply does not claim to.
+pub(super) fn leave_unestablished(definition: &mut Value) {
+    let status = definition.member_mut("status");
+    *status.member_mut("acceptedNames") = json!({"plural": "", "kind": ""});
+    *status.member_mut("conditions") = Value::Null;
+}
+
 fn reserve_names(new: &Value, draft: &mut Draft) -> Vec<Cause> {
     let (name, group, plural) =
         (new["metadata"]["name"].text(), new["spec"]["group"].text(), &new["spec"]["names"]["plural"]);

@@ -77,9 +77,7 @@ pub(super) fn carry_over(service: &mut Value, old: &Value) {
         // The client knows only the single address.
         spec.set_or_omit("clusterIPs", Vec::from_iter(spec.get("clusterIP").cloned()));
     }
-    for (_, keys) in ALLOCATED.into_iter().filter(|(applies, _)| applies(old) && applies(spec)).collect::<Vec<_>>() {
-        for key in keys {
-            if !spec.has(key) {
+    for (applies, keys) in ALLOCATED { for key in keys { if applies(old) && applies(spec) && !spec.has(key) {
                 spec.keep(key, old);
             }
         }
