@@ -12,7 +12,6 @@ use crate::edit::Edit;
 use crate::format::CONFIG_KEY;
 use crate::table::{AGE, Cell, NAME, column};
 
-const SERVICE_ACCOUNT_TOKEN: &str = "kubernetes.io/service-account-token";
 const MAX_DATA_BYTES: usize = 1 << 20;
 
 pub(super) fn config_map() -> BuiltIn {
@@ -37,11 +36,6 @@ pub(super) fn secret() -> BuiltIn {
         },
         check: check_secret,
         check_update: |secret, old| check_immutable(secret.immutable(old, &["type"]), old),
-        warn: |secret, _| {
-            if secret["type"] == SERVICE_ACCOUNT_TOKEN && !secret["data"].has("token") {
-                secret.at("type").only_stored("no token is put in it; use `kubectl create token`");
-            }
-        },
         selectable: &[Selectable::Text("type")],
         layout: vec![
             NAME,
@@ -90,7 +84,7 @@ fn check_secret(secret: Field) {
         }
     };
     match secret["type"].text() {
-        SERVICE_ACCOUNT_TOKEN => {
+        "kubernetes.io/service-account-token" => {
             secret.at("metadata.annotations").key("kubernetes.io/service-account.name").required();
         }
         "kubernetes.io/dockercfg" => require_json(".dockercfg"),

@@ -77,7 +77,9 @@ pub(super) fn carry_over(service: &mut Value, old: &Value) {
         // The client knows only the single address.
         spec.set_or_omit("clusterIPs", Vec::from_iter(spec.get("clusterIP").cloned()));
     }
-    for (applies, keys) in ALLOCATED { for key in keys { if applies(old) && applies(spec) && !spec.has(key) {
+    for (applies, keys) in ALLOCATED {
+        for key in keys {
+            if applies(old) && applies(spec) && !spec.has(key) {
                 spec.keep(key, old);
             }
         }
