@@ -122,7 +122,7 @@ fn keep_writing(servers: &Servers, work: &Work) -> BTreeMap<String, Value> {
             acknowledged.insert(name, created);
             work.writes.fetch_add(1, Relaxed);
         }
-        sleep(Duration::from_millis(20));
+        sleep(Duration::from_millis(50));
     }
     acknowledged
 }

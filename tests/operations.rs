@@ -143,7 +143,6 @@ fn a_damaged_member_stops_and_is_replaced_while_the_others_serve() {
     let status = || String::from_utf8(cluster.kelpie(&["status"]).output().unwrap().stdout).unwrap();
     until("the others to serve", || status().contains("degraded"));
     cluster.create(&kinds::CONFIG_MAP, &config_map("meanwhile"));
-    assert_contains(&fails(&mut cluster.kelpie(&["member", "remove", "2"])), &["no quorum"]);
     assert_contains(&fails(&mut cluster.kelpie(&["member", "remove", "7"])), &["no member 7"]);
     succeeds(&mut cluster.kelpie(&["member", "replace", "store-1"]));
     until("it to vote again", || cluster.healthy()["store"]["members"][1]["role"] != "learner");

@@ -32,7 +32,7 @@ pub enum Error {
     OtherCluster { path: PathBuf, evidence: &'static str },
     #[error(
         "{} does not hold the data of store member {id}, and a member that forgets its votes can lose writes; \
-         bring its folder back, or run `kelpie member remove {id}` and start it again to join afresh",
+         bring its folder back, or run `kelpie member remove {id}` and have it join afresh with an empty folder",
         path.display()
     )]
     LostData { path: PathBuf, id: u64 },

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::HeaderValue;
 use kelpie_proto::identity::STORE_HOST;
 use kelpie_proto::store::store_client::StoreClient;
 use kelpie_proto::{Credentials, MAX_MESSAGE_BYTES};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tonic::body::Body;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
@@ -20,6 +22,11 @@ pub const FOLDER_HEADER: &str = "kelpie-folder";
 pub const MAX_PEER_MESSAGE_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
 /// Channels to addresses that members have left are dropped when there are this many.
 const MAX_CHANNELS: usize = 64;
+
+/// On a busy machine a heartbeat waits its turn this many times on its way, each about as long as a timer.
+const TURNS_PER_HEARTBEAT: u32 = 10;
+/// So that a member that was paused is soon ready to stand for election again.
+const MAX_LATENESS: Duration = Duration::from_millis(500);
 
 pub type Channel = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, CallError>;
 
@@ -79,6 +86,10 @@ struct Known {
     short_of_space: BTreeSet<u64>,
     /// This member leads, but sends nothing, so that the others can elect someone else.
     muted: bool,
+    /// When a leader last reached this member.
+    heard_at: Option<Instant>,
+    /// How late this member's own timers have been firing.
+    lateness: Duration,
     channels: BTreeMap<String, Channel>,
 }
 
@@ -115,6 +126,26 @@ impl Peers {
             request
         });
         Link(Channel::new(addressed))
+    }
+
+    pub fn heard_from_leader(&self) {
+        self.known.lock().heard_at = Some(Instant::now());
+    }
+
+    pub fn heard_within(&self, period: Duration) -> bool {
+        self.known.lock().heard_at.is_some_and(|at| at.elapsed() < period)
+    }
+
+    /// A late timer counts at once, and is forgotten over the next few.
+    pub fn note_lateness(&self, lateness: Duration) {
+        let known = &mut self.known.lock().lateness;
+        *known = lateness.min(MAX_LATENESS).max(*known * 7 / 8);
+    }
+
+    /// Whether the load on this machine is enough to explain the leader's silence.
+    pub fn leader_may_be_late(&self) -> bool {
+        let lateness = self.known.lock().lateness;
+        self.heard_within(lateness * TURNS_PER_HEARTBEAT)
     }
 
     pub fn set_muted(&self, muted: bool) {

@@ -21,6 +21,9 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(
 /// How many rounds pass before a member that cannot found or join a cluster says so.
 const PATIENT_ROUNDS: u32 = 10;
 
+/// Longer than a leader leaves between its calls to a member that does not answer.
+const LONE_FOUNDER_WAIT: Duration = Duration::from_secs(1);
+
 /// What another member said about itself.
 struct Report {
     id: u64,
@@ -52,6 +55,14 @@ impl Member {
         }
     }
 
+    /// A leader has called for another folder at this address. A member that was told of no others has
+    /// nobody to ask, so this is how it learns that it once had a seat, with data that is gone.
+    pub fn mistaken_for_another(&self) {
+        if self.config.join.is_none() && self.config.members.len() <= 1 && self.membership().nodes().count() <= 1 {
+            self.failure.raise(Error::LostData { path: self.disk.path(), id: self.config.id });
+        }
+    }
+
     /// Asks every member that this one knows of, and so tells them where it is.
     async fn survey(&self) -> Vec<Report> {
         let membership = self.membership();
@@ -80,23 +91,19 @@ impl Member {
             }
             return self.found(reports).await;
         };
-        match guide.membership.seats.get(&self.config.id) {
-            Some(seat) if seat.folder != self.folder => {
-                Err(Error::LostData { path: self.disk.path(), id: self.config.id })
-            }
-            // The leader will be in touch. If this member has moved since, it needs to hear where.
-            Some(_) | None => {
-                let join = wire::MemberChange { change: Some(Change::Join(self.introduction())) };
-                let mut admin = self.peers.at(&guide.address).admin();
-                if guide.in_touch
-                    && let Ok(Err(refusal)) = timeout(SURVEY_TIMEOUT, admin.change_members(join)).await
-                    && refusal.code() == Code::FailedPrecondition
-                {
-                    return Err(Error::Refused(refusal.message().to_owned()));
-                }
-                Ok(())
-            }
+        if guide.membership.seats.get(&self.config.id).is_some_and(|seat| seat.folder != self.folder) {
+            return Err(Error::LostData { path: self.disk.path(), id: self.config.id });
         }
+        // If this member has its seat already, this only tells the leader where it is.
+        let join = wire::MemberChange { change: Some(Change::Join(self.introduction())) };
+        let mut admin = self.peers.at(&guide.address).admin();
+        if guide.in_touch
+            && let Ok(Err(refusal)) = timeout(SURVEY_TIMEOUT, admin.change_members(join)).await
+            && refusal.code() == Code::FailedPrecondition
+        {
+            return Err(Error::Refused(refusal.message().to_owned()));
+        }
+        Ok(())
     }
 
     /// The listed member with the lowest id founds the cluster, once all the others have said that they
@@ -108,6 +115,11 @@ impl Member {
         let all_empty = seats.len() == self.config.members.len().max(1);
         if self.config.join.is_some() || !all_empty || seats.keys().next() != Some(&self.config.id) {
             return Ok(());
+        }
+        // Other machines may still count on this address for a member whose disk is lost. If so they will
+        // call, and that must come before an empty store is served.
+        if seats.len() == 1 && !self.config.listen.ip().is_loopback() {
+            sleep(LONE_FOUNDER_WAIT).await;
         }
         seats.values_mut().for_each(|seat| seat.cluster = self.folder);
         if let Err(error) = self.raft.initialize(seats).await {

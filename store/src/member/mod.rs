@@ -15,7 +15,7 @@ use openraft::{Instant as _, RaftMetrics};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 pub use self::requests::{Caller, Messages};
@@ -53,14 +53,12 @@ pub struct Member {
     writer: Mutex<Option<JoinHandle<()>>>,
     disk: Arc<dyn Disk>,
     limits: Limits,
-    peers: Arc<Peers>,
+    pub peers: Arc<Peers>,
     beats: Arc<Beats>,
     /// A permit for each byte proposed and not yet answered.
     proposing: Semaphore,
     /// Held by the leader while it changes the membership.
     changing: tokio::sync::Mutex<()>,
-    /// When a leader last reached this member. Written by the Raft service.
-    heard_at: Mutex<Option<Instant>>,
     failure: Failure,
     closed: CancellationToken,
 }
@@ -98,7 +96,6 @@ impl Member {
             beats: Arc::default(),
             proposing: Semaphore::new(requests::MAX_PROPOSING_BYTES),
             changing: tokio::sync::Mutex::default(),
-            heard_at: Mutex::default(),
             failure,
             closed: CancellationToken::new(),
         };
@@ -183,10 +180,6 @@ impl Member {
         wire::Introduction { id: self.config.id, seat: Some(self.seat()) }
     }
 
-    pub fn heard_from_leader(&self) {
-        *self.heard_at.lock() = Some(Instant::now());
-    }
-
     /// The leader, if it has been in touch lately; or this member, if it leads and a quorum has been.
     fn live_leader(&self) -> Option<u64> {
         let metrics = self.metrics();
@@ -194,7 +187,7 @@ impl Member {
             metrics.membership_config.voter_ids().eq([self.config.id])
                 || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < TOUCH_TIMEOUT)
         } else {
-            self.heard_at.lock().is_some_and(|at| at.elapsed() < TOUCH_TIMEOUT)
+            self.peers.heard_within(TOUCH_TIMEOUT)
         };
         metrics.current_leader.filter(|_| in_touch)
     }

@@ -11,7 +11,7 @@ use kelpie_proto::store::{
     BeatChanges, BeatRequest, BeatResponse, CommitRequest, CommitResponse, LeaderHint, RevisionRequest,
     RevisionResponse, Transaction, WatchBeatsRequest, WatchResponse,
 };
-use openraft::{LogIdOptionExt, ReadPolicy};
+use openraft::{LinearizerOption, LogIdOptionExt, ReadPolicy};
 use prost::Message;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
@@ -23,8 +23,9 @@ use crate::wire;
 
 /// Long enough to ride out an election, and short enough to report a lost quorum promptly.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
-/// The pause before the same leader is tried again.
-const RETRY_PAUSE: Duration = Duration::from_millis(25);
+/// The first pause before the same leader is tried again. It doubles, or retries would keep a leader
+/// overloaded. A new leader is tried at once.
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
 /// Further commits wait their turn, within their timeout.
 pub const MAX_PROPOSING_BYTES: usize = MAX_MESSAGE_BYTES;
 /// How often a watch checks that its member is current.
@@ -63,6 +64,7 @@ impl Member {
         ask: impl Fn(Option<Link>) -> BoxFuture<'a, Result<T, Status>>,
     ) -> Result<(T, Option<LeaderHint>), Status> {
         let attempts = async {
+            let mut pause = RETRY_PAUSE;
             loop {
                 let state = self.state();
                 let asked = match state.current_leader {
@@ -83,7 +85,7 @@ impl Member {
                     biased;
                     answered = answered => match answered {
                         Err(status) if !is_final(&status) && caller == Caller::Client => {
-                            let _ = timeout(RETRY_PAUSE, replaced()).await;
+                            pause = timeout(pause, replaced()).await.map_or(pause * 2, |()| RETRY_PAUSE);
                         }
                         answered => return answered,
                     },
@@ -157,7 +159,8 @@ impl Member {
     /// Confirms with a quorum that this member leads, waits until it has applied all that was committed
     /// by then, and returns its term. A lease would save the round trip, but does not survive a restart.
     pub(super) async fn confirm(&self) -> Result<u64, Status> {
-        let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.map_err(unavailable)?;
+        let read_index = LinearizerOption::from(ReadPolicy::ReadIndex).with_wait_timeout(REQUEST_TIMEOUT);
+        let linearizer = self.raft.get_read_linearizer(read_index).await.map_err(unavailable)?;
         let committed = *linearizer.read_log_id().log_id();
         self.machine.reach(|progress| progress.applied.next_index() > committed.index).await;
         Ok(committed.leader_id.term)

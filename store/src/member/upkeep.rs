@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use openraft::async_runtime::watch::WatchReceiver;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Member;
 use crate::Error;
@@ -60,7 +60,9 @@ impl Member {
             };
             // What does not finish is tried again, rather than be taken for a stall.
             let _ = timeout(INTERVAL, chores).await;
-            sleep(INTERVAL).await;
+            let due = Instant::now() + INTERVAL;
+            sleep_until(due).await;
+            self.peers.note_lateness(due.elapsed());
         }
     }
 

@@ -34,7 +34,7 @@ pub type Membership = StoredMembershipOf<Types>;
 /// openraft's timer fires five times as often, which is most of what an idle cluster costs.
 const HEARTBEAT: Duration = Duration::from_millis(150);
 /// A follower stands for election after the longer of these (the leader's lease) plus a time between them.
-const ELECTION_TIMEOUT: [Duration; 2] = [Duration::from_millis(300), Duration::from_millis(500)];
+const ELECTION_TIMEOUT: [Duration; 2] = [Duration::from_millis(250), Duration::from_millis(650)];
 /// A member that has not heard from a leader or a quorum for this long is out of touch.
 pub const TOUCH_TIMEOUT: Duration = Duration::from_secs(1);
 

@@ -30,8 +30,6 @@ use crate::wire;
 const WINDOW: usize = 16;
 /// A follower that owes an answer for this long is called afresh. Long enough for a slow disk.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
-/// A heartbeat does not wait for the follower's disk. The next is sent only after this one.
-const HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(500);
 /// After the last part of a snapshot, the follower still has to write all of it.
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(10);
 const INSTALL_TIMEOUT_PER_PART: Duration = Duration::from_millis(200);
@@ -86,7 +84,7 @@ impl Client {
     }
 
     async fn heartbeat(&self, request: wire::AppendRequest) -> Result<StreamAppendResult<Types>, Status> {
-        let response = timeout(HEARTBEAT_TIMEOUT, self.link_as_leader()?.raft().heartbeat(request)).await;
+        let response = timeout(ANSWER_TIMEOUT, self.link_as_leader()?.raft().heartbeat(request)).await;
         Ok(self.received(response.map_err(|_| late())??.into_inner()))
     }
 
@@ -96,9 +94,9 @@ impl Client {
     }
 
     async fn elect(&self, request: VoteRequest<Types>, pre_vote: bool) -> Result<VoteResponse<Types>, Status> {
-        // On slow disks, fixed timeouts would have each election cut short by the next, for ever.
-        if pre_vote && self.network.log.is_electing() {
-            return Err(Status::unavailable("the last election may yet succeed"));
+        // On a slow disk or a busy machine, fixed timeouts would have one election follow another for ever.
+        if pre_vote && (self.network.log.is_electing() || self.network.peers.leader_may_be_late()) {
+            return Err(Status::unavailable("this member is not standing for election yet"));
         }
         let request = wire::ElectRequest {
             vote: Some(request.vote.into()),

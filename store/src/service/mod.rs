@@ -33,6 +33,7 @@ struct Front(Arc<Member>);
 
 #[derive(Clone)]
 pub struct Router {
+    member: Arc<Member>,
     folder: HeaderValue,
     store: StoreServer<Front>,
     raft: RaftServer<Front>,
@@ -43,6 +44,7 @@ impl Router {
     pub fn new(member: &Arc<Member>) -> Self {
         let front = Arc::new(Front(member.clone()));
         Self {
+            member: member.clone(),
             folder: member.folder.into(),
             store: StoreServer::from_arc(front.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
             raft: RaftServer::from_arc(front.clone()).max_decoding_message_size(MAX_PEER_MESSAGE_BYTES),
@@ -64,6 +66,9 @@ impl Router {
             None => service == raft_server::SERVICE_NAME,
         };
         if misdirected {
+            if request.headers().contains_key(FOLDER_HEADER) && request.uri().path().ends_with("/Heartbeat") {
+                self.member.mistaken_for_another();
+            }
             return Err(Status::unavailable("this call is meant for a store member with another data folder"));
         }
         Ok(match service {

@@ -30,7 +30,7 @@ fn stopped(cause: impl ToString) -> Status {
 
 fn respond(member: &Member, result: StreamAppendResult<Types>) -> wire::AppendResponse {
     if !matches!(result, Err(StreamAppendError::HigherVote(_))) {
-        member.heard_from_leader();
+        member.peers.heard_from_leader();
     }
     wire::AppendResponse::new(result, member.is_short_of_space(0))
 }

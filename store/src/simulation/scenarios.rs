@@ -115,6 +115,19 @@ fn disks_slower_than_every_timeout_still_elect_a_leader_and_keep_it() {
 }
 
 #[test]
+fn a_removal_that_would_leave_no_quorum_is_refused() {
+    simulate(0, async {
+        let world = World::of(3, 0).await;
+        let leader = world.settled().await;
+        let (dead, healthy) = ((leader + 1) % 3, (leader + 2) % 3);
+        isolate(&world, dead);
+        sleep(2 * raft::TOUCH_TIMEOUT).await;
+        assert!(matches!(world.admin(leader).remove(healthy).await, Err(crate::Error::Refused(_))));
+        world.admin(healthy).remove(dead).await.unwrap();
+    });
+}
+
+#[test]
 fn a_deposed_leader_acknowledges_no_beat_and_ends_its_watches_of_beats() {
     simulate(0, async {
         let world = World::of(3, 0).await;

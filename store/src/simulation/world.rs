@@ -121,7 +121,7 @@ impl World {
             let status = self.member(id)?.status(None);
             let membership = status.membership?;
             let all_vote = membership.voters.len() == 1 && self.ids().all(|id| membership.is_voter(id));
-            let all_present = membership.seats[&id].folder == status.member?.seat?.folder;
+            let all_present = membership.seats.get(&id)?.folder == status.member?.seat?.folder;
             Some(all_vote && all_present && status.membership_committed && status.leader == Some(leader))
         };
         let all = |leader: &u64| self.ids().all(|id| is_settled(id, *leader) == Some(true));

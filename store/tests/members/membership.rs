@@ -40,12 +40,7 @@ async fn a_member_with_an_empty_disk_is_refused_until_its_old_self_is_removed() 
     let refusal = cluster.ended(0).await.unwrap_err();
     assert!(refusal.to_string().contains("kelpie member remove 0"), "{refusal}");
 
-    cluster.status_when(cluster.leader().await, |status| status.leader.is_some()).await;
-    let unsafe_removal = eventually(async || match cluster.admin(1).remove(2).await {
-        Err(Error::Unavailable(_)) => None,
-        answer => Some(answer),
-    });
-    assert!(matches!(unsafe_removal.await, Err(Error::Refused(_))), "one of two voters is no quorum");
+    cluster.leader().await;
     eventually(async || cluster.admin(1).remove(0).await.ok()).await;
     for id in [1, 2] {
         cluster.status_when(id, |status| status.members.len() == 2).await;
@@ -53,6 +48,20 @@ async fn a_member_with_an_empty_disk_is_refused_until_its_old_self_is_removed() 
     cluster.start(0);
     cluster.status_when(0, |status| voters(status) == [0, 1, 2]).await;
     assert_eq!(cluster.contents(0).await["/a"], "1");
+}
+
+#[tokio::test]
+async fn a_lone_founder_that_loses_its_disk_is_refused_by_those_who_joined_it() {
+    let mut cluster = Cluster::of(1).await;
+    (1..3).for_each(|id| cluster.start(id));
+    for id in 0..3 {
+        cluster.status_when(id, |status| voters(status) == [0, 1, 2]).await;
+    }
+    cluster.stop(0).await;
+    cluster.leader().await;
+    std::fs::remove_dir_all(cluster.data_dir(0)).unwrap();
+    cluster.start(0);
+    assert!(matches!(cluster.ended(0).await, Err(Error::LostData { id: 0, .. })));
 }
 
 #[tokio::test]
