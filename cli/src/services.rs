@@ -53,6 +53,17 @@ pub fn parse_node_grace(text: &str) -> Result<Duration, String> {
     if grace < Duration::from_secs(2) { Err("the grace must be at least 2s".to_owned()) } else { Ok(grace) }
 }
 
+pub fn parse_pod_range(text: &str) -> Result<Ipv4Net, String> {
+    let range = text.parse::<Ipv4Net>().ok().filter(|range| (8..=24).contains(&range.prefix_len()));
+    let range = range.ok_or("expected an IPv4 range from /8 to /24, such as 10.244.0.0/14")?;
+    match SERVICE_RANGE.parse::<Ipv4Net>() {
+        Ok(services) if services.contains(&range) || range.contains(&services) => {
+            Err(format!("it overlaps the Services' range, {services}"))
+        }
+        _ => Ok(range),
+    }
+}
+
 fn parse_member(text: &str) -> Result<(u64, String), String> {
     let member = text.split_once('=').and_then(|(id, address)| Some((id.parse().ok()?, address.to_owned())));
     member.ok_or_else(|| "expected ID=HOST:PORT".to_owned())
@@ -185,6 +196,10 @@ pub struct ControllerManagerArgs {
     #[arg(long, env = "KELPIE_NODE_GRACE", value_name = "DURATION", default_value = DEFAULT_NODE_GRACE, value_parser = parse_node_grace)]
     node_grace: Duration,
 
+    /// The addresses that are divided among nodes for their pods, a /24 each.
+    #[arg(long, env = "KELPIE_POD_RANGE", value_name = "CIDR", default_value_t = kelpie_controller_manager::Config::DEFAULT_POD_RANGE, value_parser = parse_pod_range)]
+    pod_range: Ipv4Net,
+
     #[command(flatten)]
     tls: TlsArgs,
 }
@@ -192,6 +207,7 @@ pub struct ControllerManagerArgs {
 pub async fn controller_manager(args: ControllerManagerArgs) -> Result<()> {
     let mut config = kelpie_controller_manager::Config::new(args.apiserver, args.tls.load()?, args.name);
     config.node_grace = args.node_grace;
+    config.pod_range = args.pod_range;
     Ok(kelpie_controller_manager::run(config, stop_signal()?).await?)
 }
 

@@ -23,7 +23,7 @@ pub use self::supervisor::Role;
 use self::supervisor::Supervisor;
 use crate::files::{self, Durability};
 use crate::folder::{Folder, FolderArgs, Lock, Record};
-use crate::services::{DEFAULT_EVICTION_DELAY, DEFAULT_NODE_GRACE, parse_duration, parse_node_grace};
+use crate::services::{DEFAULT_EVICTION_DELAY, DEFAULT_NODE_GRACE, parse_duration, parse_node_grace, parse_pod_range};
 use crate::{down, process};
 
 const DEFAULT_NODES: u16 = 3;
@@ -62,6 +62,10 @@ pub struct Args {
     /// How long an agent may be silent before its node is not ready.
     #[arg(long, env = "KELPIE_NODE_GRACE", value_name = "DURATION", default_value = DEFAULT_NODE_GRACE, value_parser = parse_node_grace)]
     node_grace: Duration,
+
+    /// The addresses that are divided among nodes for their pods, a /24 each.
+    #[arg(long, env = "KELPIE_POD_RANGE", value_name = "CIDR", default_value_t = kelpie_controller_manager::Config::DEFAULT_POD_RANGE, value_parser = parse_pod_range)]
+    pod_range: kelpie_controller_manager::Ipv4Net,
 
     /// How long new pods stay on a node that is not ready, unless they say otherwise.
     #[arg(long, env = "KELPIE_EVICTION_DELAY", value_name = "DURATION", default_value = DEFAULT_EVICTION_DELAY, value_parser = parse_duration)]

@@ -91,6 +91,7 @@ impl Layout {
                     ("--name", &Role::ControllerManager.name(index)),
                     ("--apiserver", &starting_at(&self.apiservers, index)),
                     ("--node-grace", &milliseconds(args.node_grace)),
+                    ("--pod-range", &args.pod_range.to_string()),
                 ],
             )?);
         }
