@@ -79,7 +79,10 @@ impl Controller for Collector {
 }
 
 fn same_for_collection(old: &Meta, new: &Meta) -> bool {
-    old.owner_references == new.owner_references && Stage::of(old) == Stage::of(new)
+    let progress = |meta: &Meta| {
+        (meta.is_terminating(), meta.deletion_grace_period_seconds, meta.finalizers.len(), Stage::of(meta))
+    };
+    old.owner_references == new.owner_references && progress(old) == progress(new)
 }
 
 impl Collector {

@@ -69,6 +69,11 @@ fn may_own(owner: &Object, dependent: &Object) -> bool {
     !owner.kind.namespaced || owner.meta.namespace == dependent.meta.namespace
 }
 
+/// A pod within its grace period.
+fn is_stopping(meta: &Meta) -> bool {
+    meta.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0)
+}
+
 /// Whether an object left the view only because its definition stopped serving any version.
 pub fn is_merely_hidden(object: &Object, view: &View) -> bool {
     let kind = &object.kind;
@@ -88,6 +93,11 @@ fn blockers<'a>(owner: &'a Object, view: &'a View) -> impl Iterator<Item = &'a A
 /// Whether a foreground deletion must wait. It does not wait for a dependent that is waiting for it in
 /// turn, which is how cycles are broken.
 pub fn is_blocked(owner: &Object, view: &View) -> bool {
+    // An owner that will linger would become a plain one again, and keep the dependents that had not been reached.
+    let lingers = owner.meta.finalizers.len() > 1 || is_stopping(&owner.meta);
+    if lingers && dependents(owner, view).any(|dependent| !dependent.meta.is_terminating()) {
+        return true;
+    }
     let (mut waiting_for_it, mut unexplored) = (HashSet::default(), vec![owner]);
     while let Some(object) = unexplored.pop() {
         let blocked = object.meta.owner_references.iter().filter(|reference| reference.blocks_deletion());
@@ -107,9 +117,9 @@ pub fn holdup<'a>(owner: &'a Object, view: &'a View) -> Option<(&'a Object, &'a 
     while let Some(object) = unexplored.pop().filter(|_| seen.len() < MAX_SEARCHED) {
         for blocker in blockers(object, view).take(MAX_SEARCHED).filter(|blocker| seen.insert(&blocker.meta.uid)) {
             let meta = &blocker.meta;
-            let still_stopping = meta.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0);
+
             match meta.finalizers.iter().find(|finalizer| *finalizer != FOREGROUND && *finalizer != ORPHAN) {
-                Some(foreign) if meta.is_terminating() && !still_stopping => return Some((blocker, foreign)),
+                Some(foreign) if meta.is_terminating() && !is_stopping(meta) => return Some((blocker, foreign)),
                 _ if Stage::of(meta) == Stage::Foreground => unexplored.push(blocker),
                 _ => {}
             }
