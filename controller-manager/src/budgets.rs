@@ -71,9 +71,8 @@ impl Controller for Budgets {
     fn observe(&mut self, change: &Change, view: &View, _: Now, wake: &mut Wake<Key>) {
         let meta = &change.object().meta;
         if change.is(&kinds::POD) {
-            let mut versions = change.versions();
             let concerned =
-                versions.by_ref().flat_map(|pod| self.selectors.candidates(&meta.namespace, &pod.meta.labels));
+                change.versions().flat_map(|pod| self.selectors.candidates(&meta.namespace, &pod.meta.labels));
             let concerned: Vec<Key> = concerned.cloned().collect();
             if !concerned.is_empty() && change.before().map(counted_facts) != change.after().map(counted_facts) {
                 wake.keys(concerned);

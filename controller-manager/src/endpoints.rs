@@ -16,7 +16,7 @@ use foldhash::HashSet;
 use kelpie_api::node::Node;
 use kelpie_api::pod::Pod;
 use kelpie_api::{IntOrString, Key, Name, Selector, kinds};
-use kelpie_client::{Change, Controller, Manager, Now, Object, Plan, Ref, Subscription, View, Wake};
+use kelpie_client::{Change, Controller, Manager, Now, Object, Plan, Ref, Subscription, Verb, View, Wake};
 
 use self::model::{Endpoint, Port, Service, ServicePort, Shape, State, Target, Wanted, service_of_slice};
 use self::slices::Publisher;
@@ -81,9 +81,7 @@ impl Controller for Services {
                 .chain(slices::withdraw_unowned(key, MANAGER, view))
                 .collect();
         };
-        if service.meta.is_terminating() {
-            return Plan::default();
-        }
+
         let labels = service.meta.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let headless = service.is_headless().then_some(("service.kubernetes.io/headless", ""));
         let labels = labels.chain(headless).collect();
@@ -100,7 +98,10 @@ impl Controller for Services {
         let pods = view.select::<Pod>(&key.namespace, &Selector::from(&service.spec.selector));
         self.pace.looked_at(pods.len(), key, now);
         let wanted = self.wanted(service, &pods, view);
-        publisher.publish(&wanted, view).into_iter().chain(legacy::publish(service, &labels, &wanted, view)).collect()
+        let writes =
+            publisher.publish(&wanted, view).into_iter().chain(legacy::publish(service, &labels, &wanted, view));
+        // A Service that is being deleted may be waiting for its slices to go.
+        writes.filter(|write| write.verb != Verb::Create || !service.meta.is_terminating()).collect()
     }
 }
 

@@ -19,7 +19,7 @@ use super::host::{Demand, appeal};
 use super::obstacle::Diagnosis;
 
 /// The reason changes with every node that joins. After telling its pods, a line keeps quiet this long for each.
-const QUIET_PER_POD: Duration = Duration::from_millis(50);
+const QUIET_PER_POD: Duration = Duration::from_millis(10);
 
 pub type LineId = u64;
 
