@@ -10,6 +10,7 @@ mod actors;
 mod admission;
 mod api_server;
 mod containers;
+mod controllers;
 mod failover;
 mod local_cluster;
 mod nodes;

@@ -17,6 +17,9 @@ mod pace;
 mod roles;
 mod scheduler;
 mod selector_index;
+mod tokens;
+#[cfg(test)]
+mod trials;
 mod volumes;
 mod workloads;
 
@@ -89,7 +92,8 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
         .controller(|| roles::Aggregation);
     manager = endpoints::add(manager);
     manager = nodes::add(manager, config.node_grace, config.pod_range);
-    manager = namespaces::add(manager, config.credentials.ca_pem);
+    manager = namespaces::add(manager, config.credentials.ca_pem.clone());
+    manager = tokens::add(manager, config.credentials.ca_pem);
     manager = volumes::add(manager);
     workloads::add(manager).run(stop).await;
     Ok(())
