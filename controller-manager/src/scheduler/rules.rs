@@ -96,6 +96,11 @@ impl Rules {
 }
 
 impl Check<'_> {
+    /// The lowest count, if this bounds the skew above it.
+    pub fn floor(&self) -> Option<u32> {
+        if let Test::Within { domains, .. } = self.test { Some(self.counts.least(domains)) } else { None }
+    }
+
     /// The domains that this draws the pod to.
     pub fn attractions(&self) -> impl Iterator<Item = &Name> {
         matches!(self.test, Test::Weighted(1..)).then(|| self.counts.occupied()).into_iter().flatten()

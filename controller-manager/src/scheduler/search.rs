@@ -50,8 +50,10 @@ pub struct Search<'a> {
     rules: Rules,
     storage: Storage<'a>,
     candidates: Candidates,
-    /// For each group of the pool: no node before this one will do for the rest of the turn.
+    /// For each group of the pool: no node before this one will do. Placing pods cures no obstacle but a skew,
+    /// and that only by raising the lowest count, so this holds until the sum of those, `floor`, changes.
     resume_at: Vec<Rank>,
+    floor: u32,
 }
 
 /// What is looked up again for each pod.
@@ -73,7 +75,7 @@ impl<'a> Search<'a> {
             keys.dedup();
             Candidates::Pool(pools.find(&pod.spec, keys))
         });
-        Ok(Self { pod, demand: Demand::of(&pod.spec), rules, storage, candidates, resume_at: Vec::new() })
+        Ok(Self { pod, demand: Demand::of(&pod.spec), rules, storage, candidates, resume_at: Vec::new(), floor: 0 })
     }
 
     pub fn choose(&mut self, cluster: &Cluster, pools: &mut Pools) -> Option<Choice> {
@@ -123,6 +125,10 @@ impl<'a> Search<'a> {
 
     /// Looks at the emptiest nodes of each group that could hold a better one than the best so far.
     fn walk(&mut self, pool: &Pool, moment: &Moment) -> Option<Score> {
+        let floor = moment.checks.iter().filter(|check| !pool.groups_by(check.key)).filter_map(Check::floor).sum();
+        if std::mem::replace(&mut self.floor, floor) != floor {
+            self.resume_at.clear();
+        }
         self.resume_at.resize(pool.groups.len(), (0, 0));
         let mut best: Option<Score> = None;
         for (index, group) in pool.groups.iter().enumerate() {
@@ -133,20 +139,18 @@ impl<'a> Search<'a> {
             let Ok(fit) = judge(shared, &node.meta.labels) else { continue };
             // What a node of this group scores if it has nothing against it of its own.
             let ideal = Score { siblings_on_node: 0, ..moment.score(first, group.appeal, fit) };
-            let (mut compared, mut all_hopeless) = (0, true);
+            let mut compared = 0;
             for &(load, id) in hosts {
                 if compared == WINDOW || best.is_some_and(|best| best <= Score { rank: (load, id), ..ideal }) {
                     break;
                 }
-                let verdict = self.examine_admitted(id, group.appeal, moment);
-                // Of all obstacles, only a skew can be cured by placing more pods.
-                all_hopeless &= verdict.is_err_and(|obstacle| obstacle != Obstacle::Spread);
-                if all_hopeless {
-                    self.resume_at[index] = (load, id + 1);
-                }
-                if let Ok(score) = verdict {
-                    best = Some(best.map_or(score, |best| best.min(score)));
-                    compared += 1;
+                match self.examine_admitted(id, group.appeal, moment) {
+                    Ok(score) => {
+                        best = Some(best.map_or(score, |best| best.min(score)));
+                        compared += 1;
+                    }
+                    Err(_) if compared == 0 => self.resume_at[index] = (load, id + 1),
+                    Err(_) => {}
                 }
             }
         }

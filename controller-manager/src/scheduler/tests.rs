@@ -146,6 +146,9 @@ fn a_spread_constraint_bounds_the_skew_or_only_prefers() {
     check(&full, with(spreads("web", ZONE, "DoNotSchedule"), cpu("1m")), &["a", skewed]);
     check(&full, with(spreads("web", ZONE, "ScheduleAnyway"), cpu("1m")), &["a", "b"]);
     check(&[on("a"), on("b")], spreads("db", ZONE, "ScheduleAnyway"), &["c", "c"]);
+    // The node that was too far ahead is still the emptiest when its turn comes again.
+    let busy = ["b", "c"].map(|node| with(on(node), cpu("1500m")));
+    check(&busy, spreads("web", HOSTNAME, "DoNotSchedule"), &["a", "c", "b", "c", "a", "b"]);
     let mut three_zones = spreads("web", ZONE, "DoNotSchedule");
     three_zones["topologySpreadConstraints"][0]["minDomains"] = json!(3);
     check(&[], three_zones, &["a", "c", "3 node(s) didn't match pod topology spread constraints."]);
