@@ -9,17 +9,12 @@ use kelpie_client::Error;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, assert_contains, config_map, deployment, is_ready, name, until, wait_for};
-
-fn object(kind: &Kind, name: &str, mut fields: Value) -> Value {
-    fields["apiVersion"] = json!(kind.api_version());
-    fields["kind"] = json!(kind.kind);
-    fields["metadata"]["name"] = json!(name);
-    fields
-}
+use crate::harness::{
+    Cluster, assert_contains, config_map, deployment, is_ready, name, named, overlaid, until, wait_for,
+};
 
 fn create(cluster: &Cluster, kind: &Kind, name: &str, fields: Value) -> Value {
-    cluster.create(kind, &object(kind, name, fields))
+    cluster.create(kind, &overlaid(named(name), &fields))
 }
 
 fn owned_by(owner: &Value) -> Value {
@@ -137,7 +132,7 @@ fn a_finalizer_that_holds_up_an_owner_or_a_namespace_is_named() {
     cluster.request(Method::DELETE, &kinds::CONFIG_MAP.path("default", "owner"), &foreground).unwrap();
 
     create(&cluster, &kinds::NAMESPACE, "team", json!({}));
-    let held = object(&kinds::SECRET, "held", json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    let held = overlaid(named("held"), &json!({"metadata": {"finalizers": ["example.com/hold"]}}));
     cluster.request(Method::POST, &kinds::SECRET.path("team", ""), &held).unwrap();
     cluster.delete(&kinds::NAMESPACE, "team");
     until("the namespace to say why", || {
