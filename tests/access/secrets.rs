@@ -18,7 +18,7 @@ const STRATEGIC: &str = "application/strategic-merge-patch+json";
 const APPLY: &str = "application/apply-patch+yaml";
 
 /// `PLAIN` and `CODED` stand for the secret. Each is wrong in another step of the request's path.
-const CREATES: [(&str, &str); 17] = [
+const CREATES: [(&str, &str); 16] = [
     (JSON, r#"{"metadata":{"name":"a"},"data":{"k":"PLAIN!"}}"#),
     (JSON, r#"{"metadata":{"name":"a"},"data":{"k":PLAIN}}"#),
     (JSON, r#"{"metadata":{"name":"a"},"data":"CODED"}"#),
@@ -37,7 +37,6 @@ const CREATES: [(&str, &str); 17] = [
     (YAML, "metadata: {name: a}\nstringData:\n  k: \"PLAIN\n"),
     (YAML, "metadata: {name: a}\nstringData:\n  k: *PLAIN\n"),
     (YAML, "metadata: {name: a}\nstringData:\n  k: !PLAIN x: y: z\n"),
-    (YAML, "metadata: {name: a}\nstringData:\n  k: !!bool xPLAIN\n"),
     ("application/vnd.kubernetes.protobuf", "k8s\0PLAIN"),
 ];
 

@@ -26,6 +26,8 @@ pub enum Operation {
     Create,
     Update,
     Delete,
+    /// An exec, an attach or a port-forward. Its object is its options.
+    Connect,
 }
 
 /// A write that asks to be admitted.
@@ -34,7 +36,7 @@ pub struct Review<'a> {
     pub operation: Operation,
     pub resource: &'a Resource,
     pub subresource: &'a str,
-    /// The kind of the object: the resource's own, or Scale, Binding, Eviction or TokenRequest.
+    /// The kind of the object: the resource's own, or that of a subresource, such as Scale.
     pub kind: &'a Kind,
     pub namespace: &'a str,
     /// Empty while a generated name has not been chosen.

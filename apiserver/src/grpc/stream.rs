@@ -8,7 +8,7 @@ use kelpie_proto::stream::{Call, Input, ListenRequest, Output, output};
 use tonic::{Request, Response, Streaming};
 
 use super::node::speaks_for;
-use super::{Front, Stream, open, to_grpc};
+use super::{Front, Stream, guarded, open, open_stream, to_grpc};
 
 /// An agent sends its pickup together with the request.
 const PICKUP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -19,10 +19,11 @@ impl Streams for Front {
     type AnswerStream = Stream<Input>;
 
     async fn listen(&self, request: Request<ListenRequest>) -> tonic::Result<Response<Self::ListenStream>> {
-        let (user, ListenRequest { node }) = open(request)?;
-        speaks_for(&self.server, &user, &node).await.map_err(to_grpc)?;
+        let (pass, ListenRequest { node }) = open_stream(request)?;
+        speaks_for(&self.server, &pass.user, &node).await.map_err(to_grpc)?;
         let stop = self.server.stop.child_token().cancelled_owned();
-        Ok(Response::new(self.server.agents.listen(node.into()).map(Ok).take_until(stop).boxed()))
+        let calls = self.server.agents.listen(node.into()).map(Ok).take_until(stop).boxed();
+        Ok(Response::new(guarded(&self.server, pass, calls)))
     }
 
     async fn answer(&self, request: Request<Streaming<Output>>) -> tonic::Result<Response<Self::AnswerStream>> {

@@ -100,6 +100,7 @@ impl Call {
         warnings: &mut Vec<String>,
     ) -> Result<Response<Body>, Status> {
         if streams::serves(&self.target, self.verb) {
+            streams::admit(&self.server, &self.user, &self.target, &self.query).await?;
             return streams::serve(&self.server, &self.target, self.head, &self.query, slot).await;
         }
         resource.endpoint(&self.target.subresource, self.verb)?;

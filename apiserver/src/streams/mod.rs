@@ -1,5 +1,6 @@
 //! `pods/log`, `exec`, `attach` and `portforward`: a user's connection, joined to one that the pod's agent opens.
 
+mod admit;
 mod agents;
 mod channels;
 mod options;
@@ -20,6 +21,7 @@ use kelpie_proto::stream::{Call, TerminalSize, input, output};
 use serde_json::{Value, json};
 use tonic::body::Body;
 
+pub use self::admit::admit;
 pub use self::agents::Agents;
 use self::agents::Session;
 use self::upgrade::{Transport, Upgrade};
@@ -73,7 +75,7 @@ impl Line {
     }
 }
 
-/// The request has been authorized. `slot` is held for as long as the stream lasts.
+/// The request has been authorized and admitted. `slot` is held for as long as the stream lasts.
 pub async fn serve(
     server: &Server,
     target: &Target,

@@ -8,6 +8,7 @@ use kelpie_api::json::Json;
 use kelpie_api::{Kind, Name, Status, kinds};
 use kelpie_fields::{FieldValidation, Patch};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::conditions;
@@ -149,17 +150,16 @@ impl Hook {
         let fault =
             |why: &str| Status::internal(format_args!("admission webhook {:?} returned a patch that {why}", self.name));
         let bytes = BASE64_STANDARD.decode(encoded).map_err(|_| fault("is not base64"))?;
+        let is_empty = |operations: Option<Vec<IgnoredAny>>| operations.is_none_or(|operations| operations.is_empty());
+        if serde_json::from_slice(&bytes).is_ok_and(is_empty) {
+            return Ok(false);
+        }
+        let object = object.filter(|_| review.operation != Operation::Connect);
+        let object = object.ok_or_else(|| fault(&format!("cannot be applied to a {}", review.operation.word())))?;
         let is_own_kind = *review.kind == review.resource.kind;
         let schema = if is_own_kind { reply.version.schema() } else { schema_of(review.kind.clone()) }?;
-        if bytes.trim_ascii() == b"null" {
-            return Ok(false);
-        }
         let patch = Patch::parse(&schema, "application/json-patch+json", &bytes, FieldValidation::Ignore);
         let patch = patch.map_err(|status| fault(&format!("cannot be read: {status}")))?;
-        if patch.body().items().is_empty() {
-            return Ok(false);
-        }
-        let object = object.ok_or_else(|| fault("has no object to change, since this is a delete"))?;
         let patched = patch.apply_to(show(review, reply.version, object), &mut Vec::new());
         let mut patched = patched.map_err(|status| fault(&format!("cannot be applied: {status}")))?;
         if is_own_kind {
@@ -186,9 +186,10 @@ fn request(review: &Review, version: &Resource, object: Option<&Value>) -> Value
     let kind = |kind: &Kind| json!({"group": kind.group, "version": kind.version, "kind": kind.kind});
     let resource = |kind: &Kind| json!({"group": kind.group, "version": kind.version, "resource": kind.plural});
     let options = match review.operation {
-        Operation::Create => "CreateOptions",
-        Operation::Update => "UpdateOptions",
-        Operation::Delete => "DeleteOptions",
+        Operation::Create => Some("CreateOptions"),
+        Operation::Update => Some("UpdateOptions"),
+        Operation::Delete => Some("DeleteOptions"),
+        Operation::Connect => None,
     };
     let mut request = json!({
         "uid": new_uid(),
@@ -199,7 +200,7 @@ fn request(review: &Review, version: &Resource, object: Option<&Value>) -> Value
         "operation": review.operation.word(),
         "userInfo": review.user,
         "dryRun": review.dry_run,
-        "options": {"apiVersion": "meta.k8s.io/v1", "kind": options},
+        "options": options.map(|kind| json!({"apiVersion": "meta.k8s.io/v1", "kind": kind})),
     });
     if review.dry_run {
         request["options"]["dryRun"] = json!(["All"]);
