@@ -152,7 +152,11 @@ fn a_hook_gets_the_version_and_the_subresource_that_it_knows() {
     );
 
     cluster.create(&kinds::POD, &pod("shell", json!({})));
-    configure(&cluster, &VALIDATING, &[hook(&server, "deny", "", json!({"rules": rule("", "pods/exec"), "objectSelector": null}))]);
+    configure(
+        &cluster,
+        &VALIDATING,
+        &[hook(&server, "deny", "", json!({"rules": rule("", "pods/exec"), "objectSelector": null}))],
+    );
     let exec = kinds::POD.path("default", "shell/exec?command=ls&command=-l&stdout=true");
     assert_eq!([Method::GET, Method::POST].map(|method| cluster.refusal(method, &exec, &Value::Null).code), [418; 2]);
     let (_, request) = server.take_calls().pop().unwrap();

@@ -6,26 +6,32 @@ Each Greeting owns a ConfigMap with its text. Its finalizer leaves a ConfigMap t
 from typing import Any
 
 import kopf
-from kubernetes import client, config
+from kubernetes import client, config  # type: ignore[import-untyped]
 
 GREETINGS = ("tests.kelpie.dev", "v1", "greetings")
 
 
-def apply_config_map(config_map: dict[str, Any]) -> None:
-    metadata = config_map["metadata"]
-    client.CoreV1Api().patch_namespaced_config_map(
-        metadata["name"],
-        metadata["namespace"],
-        config_map,
-        field_manager="greeter",
-        force=True,
-        _content_type="application/apply-patch+yaml",
+def write_config_map(config_map: dict[str, Any]) -> None:
+    api, metadata = client.CoreV1Api(), config_map["metadata"]
+    found = api.list_namespaced_config_map(
+        metadata["namespace"], field_selector=f"metadata.name={metadata['name']}"
     )
+    if found.items:
+        api.patch_namespaced_config_map(
+            metadata["name"], metadata["namespace"], config_map
+        )
+    else:
+        api.create_namespaced_config_map(metadata["namespace"], config_map)
 
 
 def config_map_with(text: str, name: str, namespace: str | None) -> dict[str, Any]:
     metadata = {"name": name, "namespace": namespace}
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"text": text}}
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": metadata,
+        "data": {"text": text},
+    }
 
 
 @kopf.on.startup()
@@ -35,13 +41,17 @@ def log_in(**_: Any) -> None:
 
 @kopf.on.create(*GREETINGS)
 @kopf.on.update(*GREETINGS, field="spec")
-def greet(*, spec: kopf.Spec, name: str, namespace: str | None, patch: kopf.Patch, **_: Any) -> None:
+def greet(
+    *, spec: kopf.Spec, name: str, namespace: str | None, patch: kopf.Patch, **_: Any
+) -> None:
     config_map = config_map_with(f"Hello, {spec['name']}", name, namespace)
     kopf.append_owner_reference(config_map)
-    apply_config_map(config_map)
+    write_config_map(config_map)
     patch.status["greeted"] = spec["name"]
 
 
 @kopf.on.delete(*GREETINGS)
 def take_leave(*, spec: kopf.Spec, name: str, namespace: str | None, **_: Any) -> None:
-    apply_config_map(config_map_with(f"Goodbye, {spec['name']}", f"{name}-farewell", namespace))
+    write_config_map(
+        config_map_with(f"Goodbye, {spec['name']}", f"{name}-farewell", namespace)
+    )

@@ -61,7 +61,7 @@ fn greets_and_takes_leave(cluster: &Cluster, command: &mut Command) {
 }
 
 #[test]
-#[ignore = "needs python3 with the packages of tests/operators/requirements.txt"]
+#[ignore = "needs python3 with the packages of .ci/requirements.txt"]
 fn an_operator_on_kopf() {
     let cluster = Cluster::start(&["--nodes=0"]);
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/operators/greeter.py");

@@ -38,7 +38,11 @@ fn options(kind: &Kind, query: &Query) -> Value {
         options[flag] = json!(true);
     }
     let ports = query.all("ports").flat_map(|list| list.split(',')).filter_map(|port| port.parse::<u16>().ok());
-    let fields = [("container", json!(query.text("container"))), ("command", query.all("command").collect()), ("ports", ports.collect())];
+    let fields = [
+        ("container", json!(query.text("container"))),
+        ("command", query.all("command").collect()),
+        ("ports", ports.collect()),
+    ];
     for (field, value) in fields.into_iter().filter(|(_, value)| *value != "" && *value != json!([])) {
         options[field] = value;
     }
