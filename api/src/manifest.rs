@@ -114,7 +114,9 @@ fn read_any(text: &str) -> Result<Vec<Found>, ManifestError> {
         return yaml::read(text);
     }
     // JSON is tried first: it is faster, and its escapes, tabs and streams are not all YAML.
-    json::read(text).or_else(|as_json| yaml::read(text).map_err(|_| as_json))
+    let has_quoted_key = text.trim_start()[1..].trim_start().starts_with('"');
+    json::read(text)
+        .or_else(|as_json| yaml::read(text).map_err(|as_yaml| if has_quoted_key { as_json } else { as_yaml }))
 }
 
 fn only(documents: Vec<Found>) -> Result<Document, ManifestError> {

@@ -87,6 +87,8 @@ fn faults_are_named_by_line() {
         ("a: 1\n---\njust words\n", "line 3", "must be an object"),
         ("{\n\"a\": 1\n\"b\": 2}", "line 3", "expected `,`"),
         ("a: 1\nb: {{ .Values.b }}", "line 2", "template"),
+        ("a:\u{a0}1\nb: 2\n", "line 2", "line 1 has a no-break space"),
+        ("{a: 1,\n b: [}", "line 2", ""),
         ("a: &a [*a]", "line 1", "alias"),
         ("a: .inf", "line 1", "infinity"),
     ] {

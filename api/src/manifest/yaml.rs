@@ -21,7 +21,14 @@ pub(super) fn read(text: &str) -> Result<Vec<Found>, ManifestError> {
         anchors: HashMap::default(),
         found: Found::default(),
     };
-    reader.documents().map_err(|problem| ManifestError { line: reader.line, problem })
+    reader.documents().map_err(|mut problem| {
+        // Text copied from a web page often has them. They cannot be seen, and the error comes a line or more later.
+        let mut lines = (1..=reader.line).zip(text.lines());
+        if let Some((line, _)) = lines.find(|(_, line)| line.contains(":\u{a0}") || line.starts_with('\u{a0}')) {
+            problem += &format!("; line {line} has a no-break space (U+00A0) where YAML needs a plain one");
+        }
+        ManifestError { line: reader.line, problem }
+    })
 }
 
 struct Reader<'t> {
