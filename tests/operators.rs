@@ -4,7 +4,7 @@ mod libraries;
 #[path = "../client/examples/orange.rs"]
 mod orange;
 #[path = "../client/examples/redis.rs"]
-mod redis;
+pub mod redis;
 
 use http::Method;
 use kelpie_api::json::Json;
@@ -18,7 +18,7 @@ use self::redis::Redis;
 use crate::harness::{Cluster, name, pod, until, wait_for};
 
 /// Runs an operator until the handle is dropped, and waits for its kind.
-fn start<F: Future<Output: Send> + Send + 'static>(
+pub fn start<F: Future<Output: Send> + Send + 'static>(
     cluster: &Cluster,
     kind: &Kind,
     operator: F,

@@ -20,6 +20,9 @@ const STANDBY_INTERVAL: Duration = Duration::from_millis(200);
 /// failures, in case all servers are slow.
 const CALL_TIMEOUT: Backoff = Backoff { first: Duration::from_millis(800), most: Duration::from_secs(8) };
 
+/// While a cluster is being founded, the Lease's namespace and the right to it are missing for a moment.
+const QUIET_FAILURES: u32 = 16;
+
 /// The contest that a [`crate::Manager`] enters.
 #[derive(Clone, Debug)]
 pub struct Election {
@@ -97,7 +100,7 @@ impl Leadership {
                 }
                 Err(error) => {
                     failures = failures.saturating_add(1);
-                    if matches!(error, Error::Refused(_)) && failures.is_power_of_two() {
+                    if matches!(error, Error::Refused(_)) && failures >= QUIET_FAILURES && failures.is_power_of_two() {
                         tracing::warn!(%error, lease = %self.election.lease, "cannot seek leadership; still trying");
                     }
                     tokio::time::sleep(Backoff::RECONNECT.after(failures).min(STANDBY_INTERVAL)).await;

@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use kelpie_api::json::Json;
-use kelpie_api::kinds;
+use kelpie_api::{Resource, kinds};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
-use crate::harness::{BUSYBOX, RealCluster, assert_contains, deployment, is_ready, succeeds, until};
+use crate::harness::{BUSYBOX, RealCluster, assert_contains, deployment, is_ready, succeeds, until, wait_for};
+use crate::operators::redis::Redis;
+use crate::operators::{self, redis};
 
 fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
@@ -47,13 +50,30 @@ fn a_two_tier_chart_keeps_its_data(cluster: &RealCluster) {
     ]);
     succeeds(install.arg(repository().join("deploy/charts/visits")));
     let visit = || {
-        crate::harness::wait_for("a page", || {
-            Some(get_from(cluster, "client", "http://visits")).filter(|page| page.starts_with("Hi"))
-        })
+        wait_for("a page", || Some(get_from(cluster, "client", "http://visits")).filter(|page| page.starts_with("Hi")))
     };
     assert_eq!([visit(), visit()], ["Hi, visitor 1", "Hi, visitor 2"]);
     kubectl(cluster, "delete pod visits-redis-0");
     assert_eq!(visit(), "Hi, visitor 3");
+}
+
+fn an_operator_takes_a_real_backup(cluster: &RealCluster) {
+    let image = cluster.load_programs("redis", &["redis-server", "redis-cli"]);
+    let _operator =
+        operators::start(cluster, &Redis::KIND, redis::operate(cluster.client.clone(), CancellationToken::new()));
+    cluster.create(&Redis::KIND, &json!({"metadata": {"name": "cache"}, "spec": {"image": image, "replicas": 1}}));
+    until("the database", || cluster.get(&Redis::KIND, "cache").unwrap()["status"]["phase"] == "Ready");
+    kubectl(cluster, "exec cache-0 -- redis-cli set motto herd-them-all");
+    cluster.delete(&Redis::KIND, "cache");
+    until("the last backup", || cluster.get(&Redis::KIND, "cache").is_none());
+
+    let restore = "redis-server --dir /backups --dbfilename $(ls /backups) --daemonize yes; until redis-cli -e get motto; do sleep 0.1; done";
+    let main = json!({"name": "main", "image": image, "command": ["sh", "-c", restore], "volumeMounts": [{"name": "backups", "mountPath": "/backups"}]});
+    let volume = json!({"name": "backups", "persistentVolumeClaim": {"claimName": "cache-backups"}});
+    let spec = json!({"containers": [main], "volumes": [volume], "restartPolicy": "Never"});
+    cluster.create(&kinds::POD, &json!({"metadata": {"name": "restore"}, "spec": spec}));
+    until("the restore", || cluster.get(&kinds::POD, "restore").unwrap()["status"]["phase"] == "Succeeded");
+    assert_contains(&kubectl(cluster, "logs restore"), &["herd-them-all"]);
 }
 
 fn web(name: &str, strategy: &Value) -> Value {
@@ -176,7 +196,7 @@ fn applications(runtime: &str) {
     std::thread::scope(|scope| {
         let cases: [&[fn(&RealCluster)]; 3] = [
             &[a_two_tier_chart_keeps_its_data, an_ingress_controller_routes_to_a_canary],
-            &[rollouts_fail_no_request],
+            &[rollouts_fail_no_request, an_operator_takes_a_real_backup],
             &[a_service_follows_readiness_and_leads_a_pod_to_itself, an_autoscaler_follows_real_load],
         ];
         for cases in cases {
