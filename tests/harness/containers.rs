@@ -125,9 +125,9 @@ fn build_image(image: &str, programs: &[&str]) {
         let mut folders = std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect::<Vec<_>>().into_iter();
         let path = folders.find_map(|folder| Some(folder.join(program)).filter(|path| path.exists())).expect(program);
         fs::copy(&path, root.join("bin").join(program)).unwrap();
-        // `ldd` fails for a static program, which needs nothing.
-        let needs = String::from_utf8(Command::new("ldd").arg(&path).output().unwrap().stdout).unwrap();
-        for library in needs.split_whitespace().filter(|word| word.starts_with('/')) {
+        // A program may need the loader although `ldd` calls it static. The shell always brings that.
+        let needs = String::from_utf8(Command::new("ldd").arg(&path).arg("/bin/sh").output().unwrap().stdout).unwrap();
+        for library in needs.split_whitespace().filter(|word| word.starts_with('/') && !word.ends_with(':')) {
             let copy = root.join(&library[1..]);
             fs::create_dir_all(copy.parent().unwrap()).and_then(|()| fs::copy(library, &copy)).unwrap();
         }
