@@ -19,6 +19,8 @@ use crate::write::{Action, Caller, Draft, Write, new_uid};
 
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 const SERVICE: &str = "kubernetes";
+const SLICE_LABEL: &str = "kubernetes.io/service-name";
+const SKIP_MIRROR_LABEL: &str = "endpointslice.kubernetes.io/skip-mirror";
 /// How often a server shows that it lives, and restores what somebody has deleted.
 const INTERVAL: Duration = Duration::from_secs(3);
 /// A server that is silent for this long is taken out of the endpoints by the others.
@@ -80,19 +82,50 @@ async fn publish_endpoints(server: &Server, advertise: SocketAddr) -> Result<(),
     let silences = server.link.beat(beat_key(&advertise), listed.iter().map(beat_key).collect()).await?;
     let living = listed.iter().zip(silences).filter(|(_, silence)| *silence < MAX_SILENCE).map(|(address, _)| *address);
     let living: BTreeSet<SocketAddr> = living.chain([advertise]).collect();
-    if living == listed {
-        return Ok(());
+    let subsets = subsets(&living);
+    // A slice has one set of ports, so there is one for each subset.
+    for index in 0.. {
+        let name = if index == 0 { SERVICE.to_owned() } else { format!("{SERVICE}-{index}") };
+        match subsets.get(index) {
+            Some(subset) => publish(&mut draft, &kinds::ENDPOINT_SLICE, &name, (SLICE_LABEL, SERVICE), &slice(subset))?,
+            None if draft.depend(&kinds::ENDPOINT_SLICE, "default", &name).is_none() => break,
+            None => draft.remove(TableName::of(&kinds::ENDPOINT_SLICE).store_key(&Key::new("default", name))),
+        }
     }
-    let mut endpoints = current.unwrap_or_else(|| {
-        let created = Time::from(Timestamp::now());
-        json!({"kind": "Endpoints", "apiVersion": "v1",
-            "metadata": {"name": SERVICE, "namespace": "default", "uid": new_uid(), "creationTimestamp": created}})
-    });
-    *endpoints.member_mut("subsets") = subsets(&living);
-    // Straight to the store: validation would refuse the loopback address of a cluster on one machine.
-    draft.put(&TableName::of(&kinds::ENDPOINTS), &Key::new("default", SERVICE), cache::encode(&endpoints)?);
+    publish(&mut draft, &kinds::ENDPOINTS, SERVICE, (SKIP_MIRROR_LABEL, "true"), &json!({"subsets": subsets}))?;
+    let transaction = draft.into_transaction();
     // If another server has just written them, the next pass adds this one.
-    server.link.commit(vec![draft.into_transaction()]).await.map(drop)
+    if transaction.operations.is_empty() { Ok(()) } else { server.link.commit(vec![transaction]).await.map(drop) }
+}
+
+/// Gives an object a label and some top-level fields, unless it has them. It goes straight to the store,
+/// since validation would refuse the loopback address of a cluster on one machine.
+fn publish(
+    draft: &mut Draft,
+    kind: &Kind,
+    name: &str,
+    (key, label): (&str, &str),
+    fields: &Value,
+) -> Result<(), Status> {
+    let current = draft.depend(kind, "default", name).map(|object| object.lean_value());
+    let mut wanted = current.clone().unwrap_or_else(|| {
+        let created = Time::from(Timestamp::now());
+        json!({"kind": kind.kind, "apiVersion": kind.api_version(),
+            "metadata": {"name": name, "namespace": "default", "uid": new_uid(), "creationTimestamp": created}})
+    });
+    *wanted.member_mut("metadata").member_mut("labels").member_mut(key) = json!(label);
+    wanted.object_mut().extend(fields.entries().map(|(field, value)| (field.clone(), value.clone())));
+    if current.as_ref() != Some(&wanted) {
+        draft.put(&TableName::of(kind), &Key::new("default", name), cache::encode(&wanted)?);
+    }
+    Ok(())
+}
+
+fn slice(subset: &Value) -> Value {
+    let addresses = subset["addresses"].items();
+    let family = if addresses.iter().any(|address| address["ip"].text().contains(':')) { "IPv6" } else { "IPv4" };
+    let endpoint = |address: &Value| json!({"addresses": [address["ip"]], "conditions": {"ready": true}});
+    json!({"addressType": family, "endpoints": addresses.iter().map(endpoint).collect::<Value>(), "ports": subset["ports"]})
 }
 
 fn addresses(endpoints: &Value) -> impl Iterator<Item = SocketAddr> {

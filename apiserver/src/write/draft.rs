@@ -39,7 +39,7 @@ impl Draft {
         self.transaction.operations.push(Operation { key: table.store_key(key), value: Some(stored) });
     }
 
-    pub(super) fn remove(&mut self, store_key: String) {
+    pub fn remove(&mut self, store_key: String) {
         self.transaction.operations.push(Operation { key: store_key, value: None });
     }
 
