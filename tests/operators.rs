@@ -10,6 +10,7 @@ use http::Method;
 use kelpie_api::json::Json;
 use kelpie_api::{Kind, Resource, kinds};
 use serde_json::{Value, json};
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,7 +24,7 @@ pub fn start<F: Future<Output: Send> + Send + 'static>(
     kind: &Kind,
     operator: F,
 ) -> AbortOnDropHandle<F::Output> {
-    let running = cluster.block_on(async { AbortOnDropHandle::new(tokio::spawn(operator)) });
+    let running = AbortOnDropHandle::new(cluster.block_on(async { Handle::current() }).spawn(operator));
     until("the definition", || cluster.read(&kind.path("default", "")).is_some());
     running
 }
