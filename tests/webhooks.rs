@@ -1,6 +1,6 @@
 //! Admission webhooks, against a server of the test's own.
 
-mod server;
+pub mod server;
 
 use http::Method;
 use kelpie_api::json::Json;

@@ -10,6 +10,7 @@ mod admission;
 mod bootstrap;
 mod cache;
 mod catalog;
+mod conversion;
 mod filter;
 mod grpc;
 mod limits;
@@ -88,6 +89,7 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
         turns: write::Turns::new(),
         service_range: config.service_range,
         allow_privileged: config.allow_privileged,
+        started: tokio::time::Instant::now(),
         bootstrapped: CancellationToken::new(),
         stop: stop.clone(),
     });

@@ -100,6 +100,7 @@ impl Server {
             _ => snapshot.find(&resource.table, &key).cloned(),
         };
         let object = found.ok_or_else(|| Status::not_found(&resource.kind, &target.name))?;
+        let object = self.converted(&resource, object).await?;
         Ok((resource, object))
     }
 
@@ -135,6 +136,7 @@ impl Server {
             page.next = Some(Continue { revision: Some(snapshot.revision.0), namespace, name });
             page.remaining = (!filter.has_selectors()).then(|| 1 + matching.count());
         }
+        self.convert(&resource, &mut page.objects).await?;
         Ok(page)
     }
 }

@@ -25,6 +25,7 @@ pub struct Server {
     pub turns: Turns,
     pub service_range: Ipv4Net,
     pub allow_privileged: bool,
+    pub started: tokio::time::Instant,
     /// Cancelled once the objects that every cluster has exist.
     pub bootstrapped: CancellationToken,
     pub stop: CancellationToken,

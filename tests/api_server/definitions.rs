@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{code, grpc, named, server};
 use crate::harness::{Cluster, assert_contains, until};
+use crate::webhooks::server::Server;
 
 const ORANGE: Kind = Kind::namespaced("example.com", "v1", "Orange", "oranges");
 const OLD_ORANGE: Kind = Kind::namespaced("example.com", "v1alpha1", "Orange", "oranges");
@@ -81,4 +82,34 @@ fn the_legacy_form_of_a_definition_is_converted_with_a_warning() {
     (free_form["spec"], free_form["status"]) = (json!({"any": "thing"}), json!({"dropped": true}));
     let created = cluster.create(&ORANGE, &free_form);
     assert_eq!((&created["spec"], &created["status"]), (&free_form["spec"], &Value::Null));
+}
+
+#[test]
+fn a_webhook_converts_between_versions_and_its_failure_stops_no_delete() {
+    let cluster = Cluster::start(&["--nodes=0"]);
+    let hook = Server::start(&cluster);
+    let conversion = |path: &str| {
+        let client = json!({"url": format!("https://127.0.0.1:{}/{path}", hook.port), "caBundle": hook.ca_bundle});
+        json!({"strategy": "Webhook", "webhook": {"clientConfig": client, "conversionReviewVersions": ["v1"]}})
+    };
+    let mut written =
+        definition("oranges", "Orange", &json!({"colour": {"type": "string"}, "hue": {"type": "string"}}));
+    written["spec"]["conversion"] = conversion("convert");
+    cluster.create(&DEFINITION, &written);
+    let watch = cluster.watch(&OLD_ORANGE, "");
+
+    let (mut old, red, green) = (orange(&OLD_ORANGE, "a"), json!({"hue": "red"}), json!({"hue": "green"}));
+    old["spec"] = red.clone();
+    assert_eq!(cluster.create(&OLD_ORANGE, &old)["spec"], red);
+    assert_eq!(cluster.get(&ORANGE, "a").unwrap()["spec"], json!({"colour": "red"}));
+    let patched = cluster.patch(&OLD_ORANGE, "a", &json!({"spec": green}));
+    assert_eq!((&patched["spec"], &cluster.list(&OLD_ORANGE)[0]), (&green, &patched));
+    assert_eq!(cluster.patch(&OLD_ORANGE, "a", &json!({"spec": green})), patched, "nothing changed");
+    until("both events", || watch.events().len() == 2);
+    assert_eq!(watch.events().iter().map(|event| &event["object"]["spec"]).collect::<Vec<_>>(), [&red, &green]);
+
+    cluster.patch(&DEFINITION, "oranges.example.com", &json!({"spec": {"conversion": conversion("crash")}}));
+    assert_eq!(code(&cluster, Method::GET, &OLD_ORANGE.path("default", "a"), &Value::Null), 500);
+    assert_eq!(cluster.get(&ORANGE, "a").unwrap()["spec"], json!({"colour": "green"}));
+    cluster.delete(&OLD_ORANGE, "a");
 }

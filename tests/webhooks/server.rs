@@ -68,6 +68,13 @@ async fn serve(call: Request<Incoming>, calls: Calls) -> Result<Response<Full<By
     let request = review["request"].take();
     calls.lock().unwrap().push((path.clone(), request.clone()));
     let raw = |code: u16, body: String| Ok(Response::builder().status(code).body(body.into()).unwrap());
+    if path == "convert" {
+        let objects: Value =
+            request["objects"].items().iter().map(|object| convert(object, &request["desiredAPIVersion"])).collect();
+        review["response"] =
+            json!({"uid": request["uid"], "result": {"status": "Success"}, "convertedObjects": objects});
+        return raw(200, review.to_string());
+    }
     let patch = |patch: Value| json!({"patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())});
     let add = |path: &str, value: Value| patch(json!([{"op": "add", "path": path, "value": value}]));
     let containers = request["object"]["spec"]["containers"].items().len();
@@ -90,4 +97,12 @@ async fn serve(call: Request<Incoming>, calls: Calls) -> Result<Response<Full<By
     response.object_mut().extend(more.entries().map(|(key, value)| (key.clone(), value.clone())));
     review["response"] = response;
     raw(200, review.to_string())
+}
+
+/// What `v1` calls `spec.colour`, other versions call `spec.hue`.
+fn convert(object: &Value, wanted: &Value) -> Value {
+    let (from, to) = if wanted.text().ends_with("/v1") { ("hue", "colour") } else { ("colour", "hue") };
+    let mut converted = object.clone();
+    (converted["apiVersion"], converted["spec"]) = (wanted.clone(), json!({to: object["spec"][from]}));
+    converted
 }

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use self::pod::Pods;
 pub use self::pod::{MOUNTED_TOKEN_SECONDS, system_priority_classes};
 use self::webhook::Webhooks;
+pub use self::webhook::{Connections, Location};
 use crate::Config;
 use crate::access::{User, check_escalation};
 use crate::cache::Snapshot;

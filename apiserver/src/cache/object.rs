@@ -222,16 +222,21 @@ impl Object {
 
     /// The stored form of `value`, which came from [`Self::lean_value`]. It keeps this object's `managedFields`.
     pub fn encode_edited(&self, value: &Value) -> Result<Bytes, Status> {
-        encode_with(value, &self.managed_fields)
+        encode_with(value, &self.managed_fields, None)
+    }
+
+    /// As [`Self::encode_edited`], for a value of only metadata and status whose `spec` is given as JSON.
+    pub fn encode_with_spec(&self, value: &Value, spec: &[u8]) -> Result<Bytes, Status> {
+        encode_with(value, &self.managed_fields, Some(spec))
     }
 }
 
 /// The stored form of an object.
 pub fn encode(value: &Value) -> Result<Bytes, Status> {
-    encode_with(value, &[])
+    encode_with(value, &[], None)
 }
 
-fn encode_with(value: &Value, managed_fields: &[u8]) -> Result<Bytes, Status> {
+fn encode_with(value: &Value, managed_fields: &[u8], spec: Option<&[u8]>) -> Result<Bytes, Status> {
     if is_deeper(value, MAX_DEPTH) {
         return Err(Status::bad_request(format!("the object is nested more than {MAX_DEPTH} levels deep")));
     }
@@ -260,6 +265,10 @@ fn encode_with(value: &Value, managed_fields: &[u8]) -> Result<Bytes, Status> {
         entries => write_member(&mut out, b",", "managedFields", entries),
     }
     out.extend_from_slice(b"\n}");
+    if let Some(spec) = spec {
+        out.extend_from_slice(b",\"spec\":");
+        out.extend_from_slice(spec);
+    }
     for (key, member) in value.entries() {
         if !matches!(key.as_str(), "kind" | "apiVersion" | "metadata") {
             write_member(&mut out, b",", key, member);

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use kelpie_api::json::Json;
 use kelpie_api::{Kind, Name};
+use kelpie_fields::FieldValidation;
 use kelpie_fields::definition::{self, Version};
 use kelpie_kinds::Part;
 use serde::Deserialize;
@@ -11,10 +12,13 @@ use serde_json::{Value, json};
 
 use super::{Backing, Resource, version_rank};
 use crate::cache::Object;
+use crate::conversion::Converter;
 
 pub struct Definition {
     pub object: Arc<Object>,
     pub storage_api_version: String,
+    /// `None` if versions differ only in name.
+    pub converter: Option<Converter>,
     /// Compiled when first used: a schema can be a megabyte, and the cache must not wait for that.
     versions: OnceLock<Vec<Version>>,
 }
@@ -33,6 +37,13 @@ struct Spec {
     scope: Name,
     names: Names,
     versions: Vec<VersionOutline>,
+    conversion: Conversion,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Conversion {
+    webhook: Option<Converter>,
 }
 
 #[derive(Default, Deserialize)]
@@ -57,10 +68,16 @@ struct VersionOutline {
 impl Definition {
     /// One for each served version, the preferred one first. None if the definition cannot be read.
     pub fn resources(object: &Arc<Object>) -> Vec<Arc<Resource>> {
-        let Spec { group, scope, names, mut versions } = object.project::<Outline>().unwrap_or_default().spec;
+        let Spec { group, scope, names, mut versions, conversion } =
+            object.project::<Outline>().unwrap_or_default().spec;
         let Some(storage) = versions.iter().find(|version| version.storage) else { return Vec::new() };
         let storage_api_version = format!("{group}/{}", storage.name);
-        let definition = Arc::new(Self { object: object.clone(), storage_api_version, versions: OnceLock::new() });
+        let definition = Arc::new(Self {
+            object: object.clone(),
+            storage_api_version,
+            converter: conversion.webhook,
+            versions: OnceLock::new(),
+        });
         versions.retain(|version| version.served);
         versions.sort_by_key(|version| version_rank(&version.name));
         let resource = |version: VersionOutline| {
@@ -82,10 +99,22 @@ impl Definition {
         versions.into_iter().map(resource).collect()
     }
 
+    /// Prunes and defaults an object of the storage version.
+    pub fn prune_stored(&self, object: &mut Value) {
+        if let Some(version) = self.version(Kind::split_api_version(&self.storage_api_version).1) {
+            prune(version, object);
+        }
+    }
+
     pub(super) fn version(&self, name: &str) -> Option<&Version> {
         let versions = self.versions.get_or_init(|| definition::versions(&self.object.lean_value()));
         versions.iter().find(|version| version.kind.version == name)
     }
+}
+
+/// Also sets defaults. It refuses nothing: an object that today's schema dislikes must still be readable.
+pub(super) fn prune(version: &Version, object: &mut Value) {
+    let _ = version.schema.conform(object, FieldValidation::Ignore, &mut Vec::new());
 }
 
 pub(super) fn prepare_create(version: &Version, object: &mut Value) {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kelpie_api::json::Json;
 use kelpie_api::{Cause, Name, Status, kinds};
-use kelpie_fields::FieldValidation;
 use kelpie_fields::definition::{self, Version, field_at};
 use kelpie_kinds::{BuiltIn, Part, metadata, table};
 use serde_json::{Value, json};
 
 use super::{Backing, Resource, custom};
 use crate::cache::Object;
+use crate::conversion::Converter;
 
 impl Resource {
     pub fn rules(&self) -> Option<&'static BuiltIn> {
@@ -78,6 +78,17 @@ impl Resource {
         self.rules().map_or_else(|| self.custom()?.deprecation.as_deref(), |rules| rules.deprecation())
     }
 
+    pub fn converter(&self) -> Option<&Converter> {
+        self.definition()?.converter.as_ref()
+    }
+
+    /// Prunes and defaults a custom object of this version.
+    pub fn prune(&self, object: &mut Value) {
+        if let Some(version) = self.custom() {
+            custom::prune(version, object);
+        }
+    }
+
     /// Turns an object of this version into the form that is stored.
     pub fn store(&self, object: &mut Value) {
         if let Some(rules) = self.rules() {
@@ -100,8 +111,7 @@ impl Resource {
         } else if let Some(version) = self.custom() {
             *value.member_mut("apiVersion") = json!(self.api_version);
             *value.member_mut("kind") = json!(self.kind.kind);
-            // Prunes and defaults. An object that today's schema would refuse must still be readable.
-            let _ = version.schema.conform(&mut value, FieldValidation::Ignore, &mut Vec::new());
+            custom::prune(version, &mut value);
         }
         value
     }

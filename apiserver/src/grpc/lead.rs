@@ -15,23 +15,34 @@ use kelpie_proto::control::{LeadRequest, LeadResponse};
 use serde_json::{Value, json};
 
 use crate::access::{Attributes, User};
-use crate::cache::Object;
+use crate::cache::{Object, Snapshot};
 use crate::server::{Server, Target};
 use crate::write::{Action, Caller, Write};
+
+const BOOTSTRAP_PATIENCE: Duration = Duration::from_secs(1);
 
 pub async fn lead(server: &Server, user: Arc<User>, request: &LeadRequest) -> Result<LeadResponse, Status> {
     if request.holder.is_empty() || request.name.is_empty() || (request.duration_seconds == 0 && !request.resign) {
         return Err(Status::bad_request("a Lead call needs a name, a holder and a duration"));
     }
+    // In a new cluster the caller's role and the Lease's namespace are moments away.
+    let _ = tokio::time::timeout_at(server.started + BOOTSTRAP_PATIENCE, server.bootstrapped.cancelled()).await;
     let target = Target::of(&kinds::LEASE, &request.namespace, &request.name);
     server.authorize(&user, &Attributes::of("update", &target)).await?;
-    let lease = server.latest().await?.get(&kinds::LEASE, &request.namespace, &request.name).cloned();
-    let spec = lease.as_ref().map(|lease| lease.lean_value()["spec"].take()).unwrap_or_default();
-    let holder = spec["holderIdentity"].text();
-
-    // A candidate beats too, so that it is never silent in the moment after it has won.
+    let find = |snapshot: &Snapshot| snapshot.get(&kinds::LEASE, &request.namespace, &request.name).cloned();
+    let spec_of =
+        |lease: &Option<Arc<Object>>| lease.as_ref().map(|lease| lease.lean_value()["spec"].take()).unwrap_or_default();
     let key = |holder: &str| format!("lease/{}/{}/{holder}", request.namespace, request.name);
-    let silence = server.link.beat(key(&request.holder), vec![key(holder)]).await?.first().copied().unwrap_or_default();
+
+    // The beat does not wait for the cache, which a burst of writes may have put behind. A candidate beats
+    // too, so that it is never silent in the moment after it has won.
+    let presumed = spec_of(&find(&server.cache.snapshot()))["holderIdentity"].take();
+    let beat = server.link.beat(key(&request.holder), vec![key(presumed.text())]);
+    let (silences, snapshot) = tokio::try_join!(beat, server.latest())?;
+    let lease = find(&snapshot);
+    let spec = spec_of(&lease);
+    let holder = spec["holderIdentity"].text();
+    let silence = silences.first().copied().filter(|_| presumed == holder).unwrap_or_default();
     let term = lease.as_ref().map_or(0, |lease| lease.revision.0);
     let next_holder = match decide(request, &spec, term, silence, Timestamp::now()) {
         Decision::Keep => return Ok(LeadResponse { term, holder: holder.to_owned() }),

@@ -42,7 +42,8 @@ impl Progress {
     }
 
     fn follow(&self, user: &User) -> Arc<watch::Sender<u64>> {
-        if self.0.len() == self.0.capacity() {
+        // Sweeping each time that the map has doubled costs little, and keeps it near the number of users.
+        if self.0.len().is_power_of_two() {
             self.0.retain(|_, written| written.strong_count() > 0);
         }
         let mut entry = self.0.entry(user.name.clone()).or_default();
@@ -72,12 +73,16 @@ impl Followed {
     }
 
     /// For an object that matches, or did.
-    fn event(&self, object: &Arc<Object>, removed: bool) -> Result<Event, Status> {
+    async fn event(&self, server: &Server, object: Arc<Object>, removed: bool) -> Result<Event, Status> {
         let wants_all = |it: &Subscription| {
-            !it.metadata_only && (self.subscriptions.len() == 1 || it.filter.matches(&self.resource, object))
+            !it.metadata_only && (self.subscriptions.len() == 1 || it.filter.matches(&self.resource, &object))
         };
         let whole = !removed && self.subscriptions.iter().any(wants_all);
-        let object = if whole { self.resource.serve(object)?.lean().clone() } else { object.lean_metadata() };
+        let object = if whole {
+            self.resource.serve(&server.converted(&self.resource, object).await?)?.lean().clone()
+        } else {
+            object.lean_metadata()
+        };
         Ok(Event { kind: self.id, removed, object })
     }
 
@@ -268,7 +273,8 @@ impl Watch {
         tokio::task::consume_budget().await;
         loop {
             let written = Revision(*self.own_writes.borrow_and_update());
-            let mut message = if self.existing.is_empty() { self.next_changes()? } else { self.next_of_list()? };
+            let mut message =
+                if self.existing.is_empty() { self.next_changes().await? } else { self.next_of_list().await? };
             message.kinds = std::mem::take(&mut self.kinds.unannounced);
             let (revision, now) = (Revision(message.revision), Instant::now());
             let has_news = !(message.events.is_empty() && message.kinds.is_empty() && message.retired_kinds.is_empty());
@@ -287,11 +293,11 @@ impl Watch {
         }
     }
 
-    fn next_of_list(&mut self) -> Result<WatchResponse, Status> {
+    async fn next_of_list(&mut self) -> Result<WatchResponse, Status> {
         let (mut message, mut bytes) = (WatchResponse::default(), 0);
         while let Some((table, objects)) = self.existing.last_mut() {
             for object in objects {
-                let event = self.kinds.followed[&*table].event(&object, false)?;
+                let event = self.kinds.followed[&*table].event(&self.server, object, false).await?;
                 bytes += event.object.len();
                 message.events.push(event);
                 if bytes >= MAX_LIST_MESSAGE_BYTES {
@@ -304,7 +310,7 @@ impl Watch {
         Ok(message)
     }
 
-    fn next_changes(&mut self) -> Result<WatchResponse, Status> {
+    async fn next_changes(&mut self) -> Result<WatchResponse, Status> {
         if self.changes.is_empty() {
             self.changes = self.cursor.take()?.into();
         }
@@ -313,7 +319,7 @@ impl Watch {
             if let Some(followed) = self.kinds.followed.get(&*change.table)
                 && let Some((seen, object)) = see(&change, |object| followed.matches(object))
             {
-                message.events.push(followed.event(&object, seen == Seen::Deleted)?);
+                message.events.push(followed.event(&self.server, object, seen == Seen::Deleted).await?);
             }
             if change.table.is(&kinds::CUSTOM_RESOURCE_DEFINITION)
                 && let Some(retired) = self.kinds.redefine(&change)?

@@ -22,6 +22,7 @@ pub trait Call: Send + Sync + 'static {
 }
 
 type Asker<C> = oneshot::Sender<Result<<C as Call>::Answer, Status>>;
+type Batch<C> = (Vec<<C as Call>::Ask>, Vec<Asker<C>>);
 
 /// The queue has no bound of its own: each entry is a request that already holds a slot in [`crate::limits`].
 struct Queue<C: Call> {
@@ -63,7 +64,7 @@ impl<C: Call> Batcher<C> {
         }
     }
 
-    fn next_batch(&self) -> Option<(Vec<C::Ask>, Vec<Asker<C>>)> {
+    fn next_batch(&self) -> Option<Batch<C>> {
         let mut queue = self.queue.lock();
         let (mut asks, mut askers, mut bytes) = (Vec::new(), Vec::new(), 0);
         while bytes < MAX_BATCH_BYTES

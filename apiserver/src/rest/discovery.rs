@@ -18,6 +18,8 @@ use crate::streams;
 use crate::write::JSON;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+/// In upstream's order, which is also that of `kubectl get all`.
+const FIRST_GROUPS: [&str; 6] = ["", "apps", "events.k8s.io", "autoscaling", "batch", "networking.k8s.io"];
 
 struct Group<'a> {
     name: &'a str,
@@ -94,6 +96,7 @@ fn groups(catalog: &Catalog) -> Vec<Group<'_>> {
         let version = Version { name: version_name, resources: Vec::new() };
         find_or_add(&mut group.versions, |version| version.name == version_name, version).resources.push(resource);
     }
+    groups.sort_by_key(|group| FIRST_GROUPS.iter().position(|&first| first == group.name).unwrap_or(usize::MAX));
     for group in &mut groups {
         group.versions.sort_by_key(|version| version_rank(version.name));
         group.versions.iter_mut().for_each(|version| version.resources.sort_by_key(|resource| &resource.kind.plural));

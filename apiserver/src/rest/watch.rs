@@ -21,6 +21,7 @@ use crate::catalog::Resource;
 use crate::filter::{Filter, Seen, see};
 use crate::limits::Slot;
 use crate::read::Freshness;
+use crate::server::Server;
 use crate::view::{CHUNK_BYTES, Form, View};
 
 /// A watch without a time-out gets between one and two of these, so that clients spread over the servers.
@@ -68,6 +69,8 @@ pub async fn start(call: Call, form: Form, slot: Slot) -> Result<Response<Body>,
         deadline: Instant::now() + duration,
         next_bookmark: bookmarks.then(|| Instant::now() + BOOKMARK_INTERVAL),
         stop: server.stop.child_token(),
+        converts: !matches!(form, Form::Metadata(_)),
+        server: server.clone(),
         ended: false,
         _slot: slot,
     };
@@ -77,6 +80,9 @@ pub async fn start(call: Call, form: Form, slot: Slot) -> Result<Response<Body>,
 }
 
 struct Watch {
+    server: Arc<Server>,
+    /// Whether objects pass through a conversion webhook. Metadata needs none.
+    converts: bool,
     resource: Arc<Resource>,
     filter: Filter,
     view: View,
@@ -100,7 +106,7 @@ impl Watch {
     async fn next_chunk(&mut self) -> Option<Bytes> {
         let mut out = Vec::new();
         while !self.ended {
-            if let Err(status) = self.fill(&mut out) {
+            if let Err(status) = self.fill(&mut out).await {
                 out.extend(error_event(&status));
                 self.ended = true;
             }
@@ -121,15 +127,15 @@ impl Watch {
     }
 
     /// Writes whatever is ready, up to about one chunk.
-    fn fill(&mut self, out: &mut Vec<u8>) -> Result<(), Status> {
+    async fn fill(&mut self, out: &mut Vec<u8>) -> Result<(), Status> {
         let now = Instant::now();
         while out.len() < CHUNK_BYTES && !self.ended {
             if let Some(object) = self.existing.pop_front() {
-                self.write_object("ADDED", &object, out)?;
+                self.write_object("ADDED", object, out).await?;
             } else if std::mem::take(&mut self.marks_end) {
                 self.write_bookmark(true, out);
             } else if let Some(change) = self.changes.pop_front() {
-                self.write_change(&change, out)?;
+                self.write_change(&change, out).await?;
             } else {
                 self.existing.shrink_to_fit();
                 self.changes = self.cursor.take()?.into();
@@ -154,7 +160,7 @@ impl Watch {
         }
     }
 
-    fn write_change(&mut self, change: &Change, out: &mut Vec<u8>) -> Result<(), Status> {
+    async fn write_change(&mut self, change: &Change, out: &mut Vec<u8>) -> Result<(), Status> {
         if *change.table != self.resource.table {
             // The kind's definition is gone or has a new schema. The client will ask again, and find out which.
             let spec = |object: &Object| object.project::<serde_json::Value>().map(|mut it| it["spec"].take());
@@ -173,12 +179,13 @@ impl Watch {
             Seen::Modified => "MODIFIED",
             Seen::Deleted => "DELETED",
         };
-        self.write_object(kind, &object, out)
+        self.write_object(kind, object, out).await
     }
 
-    fn write_object(&mut self, kind: &str, object: &Arc<Object>, out: &mut Vec<u8>) -> Result<(), Status> {
+    async fn write_object(&mut self, kind: &str, object: Arc<Object>, out: &mut Vec<u8>) -> Result<(), Status> {
+        let object = if self.converts { self.server.converted(&self.resource, object).await? } else { object };
         let start = out.len();
-        write_event(kind, out, |out| self.view.write(object, out)).inspect_err(|_| out.truncate(start))
+        write_event(kind, out, |out| self.view.write(&object, out)).inspect_err(|_| out.truncate(start))
     }
 
     fn write_bookmark(&mut self, ends_initial_events: bool, out: &mut Vec<u8>) {

@@ -70,13 +70,14 @@ impl Plan<'_> {
         if self.write.dry_run && resource.is(&kinds::CUSTOM_RESOURCE_DEFINITION) {
             super::definition::leave_unestablished(&mut object);
         }
-        let mut copies = vec![self.encode(object)?];
+        let (stored, shown) = self.encode(object).await?;
+        let mut copies = vec![shown];
+        draft.put(&resource.table, &self.key(name), stored.clone());
         for name in &names[1..] {
-            draft.depend_on(&resource.table, &self.key(name));
-            copies.push(cache::stamp(&copies[0], &new_uid(), name));
-        }
-        for (name, stored) in names.iter().zip(&copies) {
-            draft.put(&resource.table, &self.key(name), stored.clone());
+            let (key, copy) = (self.key(name), cache::stamp(&stored, &new_uid(), name));
+            draft.depend_on(&resource.table, &key);
+            draft.put(&resource.table, &key, copy.clone());
+            copies.push(copy);
         }
         Ok(Done { created: names, ..self.show(201, copies, Revision(0)) })
     }
@@ -93,11 +94,8 @@ impl Plan<'_> {
     fn check_containers(&self, name: &str, draft: &mut Draft) -> Result<(), Status> {
         let (kind, namespace) = (&self.resource.kind, &self.write.target.namespace);
         if self.resource.definition().is_some_and(|definition| definition.object.terminating) {
-            return Err(Status::forbidden(
-                kind,
-                "",
-                "create not allowed while custom resource definition is terminating",
-            ));
+            let why = "create not allowed while custom resource definition is terminating";
+            return Err(Status::forbidden(kind, name, why));
         }
         if !kind.namespaced {
             return Ok(());

@@ -9,8 +9,8 @@ use kelpie_kinds::Part;
 use serde_json::{Value, json};
 
 use super::Draft;
+use super::condition::set_condition;
 use super::delete::set_finalizer;
-use super::update::set_condition;
 use crate::cache::CLAIM_PREFIX;
 
 /// The controller-manager removes it once the definition's objects are gone.

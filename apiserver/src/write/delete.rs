@@ -1,5 +1,7 @@
 //! Deleting: grace periods, finalizers and propagation policies.
 
+use std::sync::Arc;
+
 use kelpie_api::json::Json;
 use kelpie_api::time::Time;
 use kelpie_api::{Cause, CauseKind, Kind, Status, kinds};
@@ -7,7 +9,7 @@ use kelpie_fields::FieldValidation;
 use serde_json::{Value, json};
 
 use super::plan::{Plan, valid};
-use super::{Done, Draft, Preconditions};
+use super::{Done, Draft, Preconditions, Reply};
 use crate::admission::Operation;
 use crate::cache::Object;
 use crate::catalog::{Resource, schema_of};
@@ -103,11 +105,21 @@ impl Plan<'_> {
         }
         let current = self.existing(self.name(), draft)?;
         let stored = current.lean_value();
-        let converted = (resource.is_alias() || resource.definition().is_some()).then(|| resource.open(&current));
+        // A conversion webhook that is down must not keep anything from being deleted.
+        let shown = self.server.converted(resource, current.clone()).await.unwrap_or_else(|_| current.clone());
+        let converted = (resource.is_alias() || resource.definition().is_some()).then(|| resource.open(&shown));
         let review = self.review(Operation::Delete, self.name(), Some(converted.as_ref().unwrap_or(&stored)));
         server.admission.mutate(&review, None, draft).await?;
         server.admission.validate(&review, None, draft).await?;
-        self.discard(&current, stored, options, draft)
+        let mut done = self.discard(&current, stored, options, draft)?;
+        if let Reply::Stored(reply) = &mut done.reply
+            && !Arc::ptr_eq(&shown, &current)
+        {
+            let mut marked = shown.lean_value();
+            terminate(resource, &mut marked, options, self.now.into());
+            reply.copies = vec![shown.encode_edited(&marked)?];
+        }
+        Ok(done)
     }
 
     /// Removes an object, or marks it as terminating if something holds it. `object` is its lean value.
@@ -203,7 +215,9 @@ fn terminate(resource: &Resource, object: &mut Value, options: &DeleteOptions, n
 /// What happens once, at the first delete.
 fn begin_terminating(resource: &Resource, object: &mut Value, now: Time) {
     let metadata = object.member_mut("metadata");
-    if let generation @ 1.. = metadata["generation"].int() {
+    if let generation @ 1.. = metadata["generation"].int()
+        && !resource.is(&kinds::CUSTOM_RESOURCE_DEFINITION)
+    {
         *metadata.member_mut("generation") = json!(generation + 1);
     }
     // These two kinds predate garbage collection, and still leave their pods unless told otherwise.

@@ -10,8 +10,8 @@ use kelpie_api::{Cause, Name, Selector, Status, kinds};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::condition::set_condition;
 use super::plan::Plan;
-use super::update::set_condition;
 use super::{DeleteOptions, Done, Draft};
 use crate::cache::{Object, TableName};
 use crate::catalog::{EVICTION, schema_of};

@@ -5,6 +5,8 @@
 //! holds, the write is planned again on a newer snapshot. A plan that commits nothing, such as a 404,
 //! has no condition to catch a stale cache, so it is confirmed by a linearizable read instead.
 
+mod binding;
+mod condition;
 mod create;
 mod definition;
 mod delete;

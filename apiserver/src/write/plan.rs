@@ -205,10 +205,19 @@ impl Plan<'_> {
         Ok(())
     }
 
-    /// The stored form of an object of the plan's version.
-    pub fn encode(&self, mut object: Value) -> Result<Bytes, Status> {
+    /// An object of the plan's version as it is stored, and as the reply shows it. They differ only if a
+    /// webhook converts, which is not asked again once the write has committed.
+    pub async fn encode(&self, mut object: Value) -> Result<(Bytes, Bytes), Status> {
+        if let Some(converted) = self.server.convert_to_store(&self.resource, &object).await? {
+            return Ok((cache::encode(&converted)?, cache::encode(&object)?));
+        }
         self.resource.store(&mut object);
-        cache::encode(&object)
+        cache::encode(&object).map(|stored| (stored.clone(), stored))
+    }
+
+    /// A stored object in the version that the caller named.
+    pub async fn open(&self, object: &Arc<Object>) -> Result<Value, Status> {
+        Ok(self.requested.open(&*self.server.converted(&self.requested, object.clone()).await?))
     }
 
     /// A reply that shows stored objects. If they are committed, they get the revision of that.

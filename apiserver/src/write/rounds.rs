@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use futures_util::{StreamExt, stream};
-use kelpie_api::{Key, Revision, Status};
+use kelpie_api::{Key, Revision, Status, kinds};
 use kelpie_proto::store::transaction_result::Outcome as Verdict;
 use kelpie_proto::store::{Condition, Transaction};
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::{Caller, Done, Draft, Outcome, Reply, Write, plan};
@@ -24,6 +25,7 @@ use crate::server::Server;
 const MAX_CONFLICTS: u32 = 64;
 /// Plans wait only for webhooks; this is how many calls to them one batch has open.
 const MAX_PLANS_AT_ONCE: usize = 16;
+const HEAVY_BODY_BYTES: usize = 128 << 10;
 const TURN_STRIPES: usize = 64;
 /// The holder of a turn may be waiting for a webhook that is itself waiting for a turn.
 const MAX_TURN_WAIT: Duration = Duration::from_secs(1);
@@ -126,7 +128,10 @@ impl Batch<'_> {
             (0..writes.len()).filter(|&index| self.outcomes[index].is_none()).filter(is_first).collect();
         let plan_one = |index: usize| {
             let mut draft = Draft::new(snapshot.clone());
-            async move { (index, plan::plan(server, caller, &writes[index], &mut draft).await, draft) }
+            async move {
+                let write = &writes[index];
+                (index, aside_if(is_heavy(write), plan::plan(server, caller, write, &mut draft)).await, draft)
+            }
         };
         let mut plans = stream::iter(ready).map(plan_one).buffered(MAX_PLANS_AT_ONCE);
 
@@ -143,10 +148,6 @@ impl Batch<'_> {
             }
             let outcome = Outcome { result, warnings, revision: snapshot.revision, fenced };
             let must_wait = transaction.conditions.iter().any(|condition| unsettled.contains(&condition.key));
-            if !must_wait && transaction.operations.is_empty() && self.confirmed {
-                self.outcomes[index] = Some(outcome);
-                continue;
-            }
             if writes.len() > 1 {
                 unsettled.extend(transaction.operations.iter().map(|operation| operation.key.clone()));
                 unsettled.extend(transaction.operations.is_empty().then(|| target_key(write)));
@@ -155,6 +156,8 @@ impl Batch<'_> {
             }
             if must_wait {
                 continue;
+            } else if transaction.operations.is_empty() && self.confirmed {
+                self.outcomes[index] = Some(outcome);
             } else if transaction.operations.is_empty() {
                 round.answered.push((index, outcome, transaction.conditions));
             } else {
@@ -191,6 +194,22 @@ impl Batch<'_> {
         }
         Some(outcome)
     }
+}
+
+/// Whether a plan may compute for tens of milliseconds: it has a large body, or compiles a schema's rules.
+fn is_heavy(write: &Write) -> bool {
+    write.body.len() > HEAVY_BODY_BYTES || write.target.plural == kinds::CUSTOM_RESOURCE_DEFINITION.plural
+}
+
+/// Hands this thread's other tasks, heartbeats among them, to another while a heavy plan computes.
+async fn aside_if<T>(heavy: bool, plan: impl Future<Output = T>) -> T {
+    let aside = heavy && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+    let mut plan = std::pin::pin!(plan);
+    std::future::poll_fn(|context| match aside {
+        true => tokio::task::block_in_place(|| plan.as_mut().poll(context)),
+        false => plan.as_mut().poll(context),
+    })
+    .await
 }
 
 fn target_key(write: &Write) -> String {

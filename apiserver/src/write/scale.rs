@@ -37,7 +37,7 @@ impl Plan<'_> {
         let (schema, parent_schema) = (schema_of(SCALE)?, resource.schema()?);
         let patch = self.patch(&schema)?;
         let current = self.existing(self.name(), draft)?;
-        let old = resource.open(&current);
+        let old = self.open(&current).await?;
         let old_scale = resource.scale(&old);
 
         let mut applied = None;
@@ -75,7 +75,7 @@ impl Plan<'_> {
         self.prepare(Part::Main, &mut new, &old, draft)?;
         // Warnings about the rest of the object are not this caller's business.
         draft.warnings.truncate(warned);
-        self.replace(&current, &old, new, draft)
+        self.replace(&current, &old, new, draft).await
     }
 
     /// While an autoscaler owns the count, a manifest that leaves it out keeps the live value in place of

@@ -1,8 +1,7 @@
-//! Replacing and patching objects, and binding pods.
+//! Replacing and patching objects.
 
 use kelpie_api::json::Json;
-use kelpie_api::time::Time;
-use kelpie_api::{Cause, CauseKind, Status, kinds};
+use kelpie_api::{Cause, CauseKind, Kind, Status};
 use kelpie_fields::{Patch, Schema};
 use kelpie_kinds::Part;
 use serde_json::{Value, json};
@@ -12,7 +11,6 @@ use super::{Action, Done, Draft, Preconditions, delete};
 use crate::access::Attributes;
 use crate::admission::Operation;
 use crate::cache::Object;
-use crate::catalog::{BINDING, schema_of};
 
 impl Plan<'_> {
     pub async fn update(&self, part: Part, draft: &mut Draft) -> Result<Done, Status> {
@@ -27,7 +25,10 @@ impl Plan<'_> {
             Err(status) if status.code == 404 && creates && part == Part::Main && self.is_unconditional() => None,
             found => Some(found?),
         };
-        let old = current.as_ref().map(|current| self.requested.open(current));
+        let old = match &current {
+            Some(current) => Some(self.open(current).await?),
+            None => None,
+        };
 
         let mut new = self.proposed(&schema, patch.as_ref(), old.as_ref(), draft)?;
         self.place(&mut new)?;
@@ -49,7 +50,7 @@ impl Plan<'_> {
         server.admission.mutate(&review, Some(&mut new), draft).await?;
         self.prepare(part, &mut new, &old, draft)?;
         server.admission.validate(&review, Some(&new), draft).await?;
-        self.replace(&current, &old, new, draft)
+        self.replace(&current, &old, new, draft).await
     }
 
     fn is_unconditional(&self) -> bool {
@@ -113,7 +114,7 @@ impl Plan<'_> {
             let detail = "must be specified for an update";
             let cause = Cause::new(CauseKind::Invalid, "metadata.resourceVersion", Some(&json!(0)), detail);
             let kind = &self.resource.kind;
-            return valid(&kelpie_api::Kind { kind: kind.plural.clone(), ..kind.clone() }, self.name(), vec![cause]);
+            return valid(&Kind { kind: kind.plural.clone(), ..kind.clone() }, self.name(), vec![cause]);
         }
         stated.check(&self.resource.kind, current)
     }
@@ -136,7 +137,13 @@ impl Plan<'_> {
     }
 
     /// Stores the new version, unless it is the same, or it was only a finalizer that kept the object.
-    pub fn replace(&self, current: &Object, old: &Value, mut new: Value, draft: &mut Draft) -> Result<Done, Status> {
+    pub async fn replace(
+        &self,
+        current: &Object,
+        old: &Value,
+        mut new: Value,
+        draft: &mut Draft,
+    ) -> Result<Done, Status> {
         kelpie_fields::keep_times_if_unchanged(old, &mut new);
         let finalizers = |object: &Value| object["metadata"]["finalizers"].items().len();
         draft.transaction.exempt_from_quota |= current.terminating || finalizers(&new) < finalizers(old);
@@ -144,67 +151,10 @@ impl Plan<'_> {
         if released {
             self.remove(current, draft);
         }
-        let stored = self.encode(new)?;
+        let (stored, shown) = self.encode(new).await?;
         if !released && !current.is_stored_as(&stored) {
-            draft.put(&self.resource.table, &current.key, stored.clone());
+            draft.put(&self.resource.table, &current.key, stored);
         }
-        Ok(self.show(200, vec![stored], current.revision))
+        Ok(self.show(200, vec![shown], current.revision))
     }
-
-    pub async fn bind(&self, draft: &mut Draft) -> Result<Done, Status> {
-        let mut binding = self.decode(&schema_of(BINDING)?, draft)?;
-        if binding["metadata"]["name"].text().is_empty() {
-            *binding.member_mut("metadata").member_mut("name") = json!(self.name());
-        }
-        self.place(&mut binding)?;
-        let name = binding["metadata"]["name"].text().to_owned();
-        valid(&BINDING, &name, kelpie_kinds::validate_binding(&binding))?;
-        let current = draft.depend(&kinds::POD, &self.write.target.namespace, &name);
-        let current = current.ok_or_else(|| Status::not_found(&kinds::POD, &name))?;
-        self.write.preconditions.check(&kinds::POD, &current)?;
-        Preconditions::stated(&binding["metadata"])?.check(&kinds::POD, &current)?;
-        self.admit_post(&BINDING, &name, &mut binding, draft).await?;
-
-        let mut pod = current.lean_value();
-        let obstacle = match () {
-            () if current.terminating => "is being deleted, cannot be assigned to a host".to_owned(),
-            () if !current.node.is_empty() => format!("is already assigned to node {:?}", current.node),
-            () if !pod["spec"]["schedulingGates"].items().is_empty() => {
-                "has non-empty .spec.schedulingGates".to_owned()
-            }
-            () => String::new(),
-        };
-        if !obstacle.is_empty() {
-            let kind = kelpie_api::Kind { plural: "pods/binding".into(), ..kinds::POD };
-            return Err(Status::conflict(&kind, &name, format_args!("pod {name} {obstacle}")));
-        }
-        *pod.member_mut("spec").member_mut("nodeName") = binding["target"]["name"].clone();
-        for map in ["annotations", "labels"] {
-            for (key, value) in binding["metadata"][map].entries() {
-                *pod.member_mut("metadata").member_mut(map).member_mut(key) = value.clone();
-            }
-        }
-        pod.member_mut("status").remove("nominatedNodeName");
-        set_condition(
-            &mut pod,
-            json!({"type": "PodScheduled", "status": "True", "lastProbeTime": null}),
-            self.now.into(),
-        );
-        draft.put(&crate::cache::TableName::of(&kinds::POD), &current.key, current.encode_edited(&pod)?);
-        Ok(Done::posted())
-    }
-}
-
-/// Adds or replaces one of `status.conditions`. Its time of transition moves only if its status does.
-pub(super) fn set_condition(object: &mut Value, mut condition: Value, now: Time) {
-    let list = object.member_mut("status").member_mut("conditions");
-    let mut conditions = list.as_array_mut().map(std::mem::take).unwrap_or_default();
-    let position = conditions.iter().position(|old| old["type"] == condition["type"]);
-    let unchanged = position.map(|index| &conditions[index]).filter(|old| old["status"] == condition["status"]);
-    condition["lastTransitionTime"] = unchanged.map_or_else(|| json!(now), |old| old["lastTransitionTime"].clone());
-    match position {
-        Some(index) => conditions[index] = condition,
-        None => conditions.push(condition),
-    }
-    *list = Value::Array(conditions);
 }

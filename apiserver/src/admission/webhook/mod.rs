@@ -16,6 +16,8 @@ use serde_json::Value;
 
 pub use self::conditions::check_configuration;
 use self::hook::Hook;
+pub use self::locate::Location;
+pub use self::transport::Connections;
 use super::derived::Derived;
 use super::{Operation, Review};
 use crate::cache::Snapshot;
