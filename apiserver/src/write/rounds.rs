@@ -26,7 +26,7 @@ const MAX_CONFLICTS: u32 = 64;
 /// Plans wait only for webhooks; this is how many calls to them one batch has open.
 const MAX_PLANS_AT_ONCE: usize = 16;
 const HEAVY_BODY_BYTES: usize = 128 << 10;
-const TURN_STRIPES: usize = 64;
+const TURN_STRIPES: usize = 1024;
 /// The holder of a turn may be waiting for a webhook that is itself waiting for a turn.
 const MAX_TURN_WAIT: Duration = Duration::from_secs(1);
 
@@ -38,9 +38,13 @@ impl Turns {
         Self((0..TURN_STRIPES).map(|_| Mutex::new(())).collect())
     }
 
-    async fn wait(&self, write: &Write) -> Option<MutexGuard<'_, ()>> {
+    fn stripe(&self, write: &Write) -> &Mutex<()> {
         let hash = foldhash::fast::FixedState::default().hash_one((&write.target.namespace, &write.target.name));
-        tokio::time::timeout(MAX_TURN_WAIT, self.0[hash as usize % TURN_STRIPES].lock()).await.ok()
+        &self.0[hash as usize % TURN_STRIPES]
+    }
+
+    async fn wait(&self, write: &Write) -> Option<MutexGuard<'_, ()>> {
+        tokio::time::timeout(MAX_TURN_WAIT, self.stripe(write).lock()).await.ok()
     }
 }
 
@@ -55,7 +59,11 @@ impl Server {
             conflicts: vec![0; writes.len()],
             confirmed: false,
         };
-        let mut turn = None;
+        // A newcomer joins the queue if there is one, or it could beat the holder of the turn every time.
+        let mut turn = match writes {
+            [write] if self.turns.stripe(write).try_lock().is_err() => self.turns.wait(write).await,
+            _ => None,
+        };
         while batch.outcomes.iter().any(Option::is_none) {
             if let ([write], [1], None) = (writes, &batch.conflicts[..], &turn) {
                 turn = self.turns.wait(write).await;
