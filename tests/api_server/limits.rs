@@ -69,11 +69,7 @@ fn a_bad_body_gets_a_status_that_names_the_cause() {
 fn under_overload_writers_get_429_and_heartbeats_and_controllers_go_on() {
     let cluster = Cluster::start(&["--nodes=0"]);
     let post = |body| call(channel(&cluster), Method::POST, SECRET.path("default", ""), "application/json", body);
-    let hog = |_| {
-        cluster.block_on(async {
-            tokio_util::task::AbortOnDropHandle::new(tokio::spawn(post(dripping(Duration::from_secs(1)))))
-        })
-    };
+    let hog = |_| cluster.spawn(post(dripping(Duration::from_secs(1))));
     let mut hogs: FuturesUnordered<_> = (0..1100).map(hog).collect();
     let refusal = cluster.block_on(hogs.next()).unwrap().unwrap();
     assert_eq!((refusal.status().as_u16(), refusal.body()["reason"].text()), (429, "TooManyRequests"));

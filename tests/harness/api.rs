@@ -11,6 +11,7 @@ use kelpie_client::{Client, Error, Kubeconfig, Reply};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{is_ready, wait_for};
 
@@ -32,6 +33,11 @@ impl Api {
     /// For the parts of a test that use the asynchronous client.
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
         RUNTIME.block_on(future)
+    }
+
+    /// Runs in the background until the handle is dropped.
+    pub fn spawn<F: Future<Output: Send> + Send + 'static>(&self, future: F) -> AbortOnDropHandle<F::Output> {
+        AbortOnDropHandle::new(RUNTIME.spawn(future))
     }
 
     /// One try. A patch is a merge patch.
