@@ -31,6 +31,8 @@ pub struct Kubeconfig {
     pub addresses: Vec<String>,
     pub credentials: Credentials,
     pub namespace: String,
+    /// The name that the servers' certificates hold, if it is not their host's.
+    pub server_name: Option<String>,
     token: Option<Token>,
 }
 
@@ -67,6 +69,7 @@ impl Kubeconfig {
             addresses: vec![format!("{host}:{port}")],
             credentials,
             namespace: read(&dir.join("namespace"))?.trim().to_owned(),
+            server_name: None,
             token: Some(Token::File(dir.join("token"))),
         })
     }
@@ -109,6 +112,7 @@ impl Kubeconfig {
                 key_pem: pem(user, "client-key")?,
             },
             namespace: context["namespace"].as_str().unwrap_or("default").to_owned(),
+            server_name: cluster["tls-server-name"].as_str().map(str::to_owned),
             token: token.or_else(|| user["tokenFile"].as_str().map(|file| Token::File(beside(file)))),
         })
     }
@@ -117,16 +121,21 @@ impl Kubeconfig {
     pub fn client(&self) -> Result<Client, ConfigError> {
         let fault = |cause: String| ConfigError { path: self.path.clone(), cause };
         let client = Client::new(&self.addresses, &self.credentials).map_err(|error| fault(error.to_string()))?;
-        let token = match &self.token {
-            None => return Ok(client),
-            Some(Token::Text(token)) => token.clone(),
-            Some(Token::File(path)) => read(path)?,
-        };
+        let Some(token) = self.token()? else { return Ok(client) };
         let client = client.with_token(&token).map_err(|error| fault(error.to_string()))?;
         if let Some(Token::File(path)) = &self.token {
             client.follow_token_file(path.clone());
         }
         Ok(client)
+    }
+
+    /// The bearer token as it is now, if the user has one.
+    pub fn token(&self) -> Result<Option<String>, ConfigError> {
+        match &self.token {
+            None => Ok(None),
+            Some(Token::Text(token)) => Ok(Some(token.clone())),
+            Some(Token::File(path)) => read(path).map(Some),
+        }
     }
 }
 

@@ -1,0 +1,7 @@
+//! Breaking and measuring a cluster, and reporting on it.
+//!
+//! This crate sees a cluster from outside, as its users do: through the Kubernetes API, and as processes.
+//! It knows nothing of the services' internals.
+
+pub mod report;
+pub mod rest;
