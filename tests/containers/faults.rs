@@ -1,6 +1,7 @@
 //! A Deployment, applied with kubectl, through the death of a container, the API server, a node and all of Kelpie.
 
 use std::fs;
+use std::time::Instant;
 
 use kelpie_api::json::Json;
 use kelpie_api::kinds;
@@ -16,8 +17,8 @@ fn assert_each_serves(pods: &[Value]) {
     }
 }
 
-fn heals(runtime: &str) {
-    let mut cluster = RealCluster::start(runtime, &["--eviction-delay=2s"]);
+fn heals(runtime: &str, flags: &[&str]) {
+    let mut cluster = RealCluster::start(runtime, flags);
     let mut web = deployment("web", 3, BUSYBOX);
     let spec = &mut web["spec"]["template"]["spec"];
     spec["containers"][0]["command"] = json!(["httpd", "-f", "-p", "8080", "-h", "/etc"]);
@@ -45,10 +46,12 @@ fn heals(runtime: &str) {
     });
 
     let node = pods[1]["spec"]["nodeName"].text();
+    let killed = Instant::now();
     succeeds(&mut cluster.kelpie(&["chaos", "kill-node", node]));
     until("three replicas elsewhere", || {
         cluster.list(&kinds::POD).iter().filter(|pod| is_ready(pod) && pod["spec"]["nodeName"] != node).count() == 3
     });
+    println!("{runtime}: three replicas were ready elsewhere {:.1?} after the node's death", killed.elapsed());
     succeeds(&mut cluster.kelpie(&["chaos", "revive-node", node]));
     let before = cluster.settled(3);
     assert_eq!(cluster.count_containers(&pods[1]), 0, "the revived node has cleared its evicted pod away");
@@ -85,11 +88,11 @@ fn heals(runtime: &str) {
 #[test]
 #[ignore = "needs Docker, kubectl and busybox-static"]
 fn a_deployment_heals_on_docker() {
-    heals("docker");
+    heals("docker", &[]);
 }
 
 #[test]
 #[ignore = "needs root, containerd, the CNI plugins, Docker, kubectl and busybox-static"]
 fn a_deployment_heals_on_containerd() {
-    heals("cri");
+    heals("cri", &["--eviction-delay=2s"]);
 }
