@@ -9,6 +9,7 @@ mod access;
 mod actors;
 mod admission;
 mod api_server;
+mod command_line;
 mod containers;
 mod controllers;
 mod failover;

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::process::Signal;
 
+use crate::exit::Failure;
 use crate::files::{self, Durability};
 use crate::folder::{Folder, node_name};
 use crate::target::TargetArgs;
@@ -72,12 +73,12 @@ pub async fn revive_node(folder: &Folder, name: &str) -> Result<()> {
 
 fn running_node(folder: &Folder, name: &str) -> Result<u16> {
     let root = folder.root().display();
-    ensure!(folder.try_lock()?.is_none(), "the cluster in {root} is not running; start it with `kelpie up`");
+    folder.ensure_running()?;
     let nodes = folder.record()?.nodes.unwrap_or_default();
-    (0..nodes).find(|index| node_name(*index) == name).with_context(|| match nodes {
-        0 => format!("the cluster in {root} runs no nodes of its own"),
-        _ => {
-            format!("the cluster in {root} runs no node {name:?}; it runs {} to {}", node_name(0), node_name(nodes - 1))
-        }
+    (0..nodes).find(|index| node_name(*index) == name).ok_or_else(|| {
+        Failure::NotFound.because(match nodes {
+            0 => format!("the cluster in {root} runs no nodes of its own"),
+            _ => format!("the cluster in {root} runs no node {name:?}; it runs node-0 to {}", node_name(nodes - 1)),
+        })
     })
 }

@@ -8,6 +8,7 @@ use kelpie_node_agent::RuntimeKind;
 use kelpie_proto::pki::{self, Authority};
 use serde::{Deserialize, Serialize};
 
+use crate::exit::Failure;
 use crate::files::{self, Durability};
 use crate::process;
 
@@ -108,7 +109,11 @@ impl Folder {
 
     /// A cluster's folder, whether or not the cluster is running.
     pub fn open(path: &Path) -> Result<Self> {
-        ensure!(Self::is_at(path), "{} holds no cluster; name its folder with --data-dir", path.display());
+        let advice = "start one with `kelpie up`, or name its folder with --data-dir";
+        ensure!(
+            Self::is_at(path),
+            Failure::Unavailable.because(format!("{} holds no cluster; {advice}", path.display()))
+        );
         let folder = Self { root: path.canonicalize()? };
         folder.record()?;
         Ok(folder)
@@ -125,6 +130,12 @@ impl Folder {
             let holder = holder.unwrap_or_default();
             anyhow!("{root} is in use by a running cluster{holder}; stop it with `kelpie down --data-dir {root}`, or choose another --data-dir")
         })
+    }
+
+    pub fn ensure_running(&self) -> Result<()> {
+        let stopped = format!("the cluster in {} is not running; start it with `kelpie up`", self.root.display());
+        ensure!(self.try_lock()?.is_none(), Failure::Unavailable.because(stopped));
+        Ok(())
     }
 
     /// `None` while the cluster is running.

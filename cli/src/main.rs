@@ -3,8 +3,11 @@
 mod chaos;
 mod demo;
 mod down;
+mod exit;
 mod files;
+mod flags;
 mod folder;
+mod logs;
 mod operate;
 mod output;
 mod process;
@@ -15,24 +18,23 @@ mod up;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A control plane that speaks the Kubernetes API.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Exit codes: 0 done, 1 failed, 2 bad input, 3 cluster unavailable, 4 not found, 5 denied."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
 
-    /// What services log: error, warn, info or debug.
-    #[arg(long, env = "KELPIE_LOG_LEVEL", global = true, default_value = "info", value_name = "LEVEL")]
-    log_level: LevelFilter,
+    #[command(flatten)]
+    logs: logs::LogArgs,
 }
 
 #[derive(Subcommand)]
@@ -66,19 +68,24 @@ enum Command {
     ControllerManager(services::ControllerManagerArgs),
     /// Run one node's agent.
     Agent(services::AgentArgs),
+    /// Print a script that completes commands and flags in a shell.
+    #[command(alias = "completion")]
+    Completions { shell: clap_complete::Shell },
+}
+
+fn command_line() -> clap::Command {
+    flags::from_environment(Cli::command())
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    // openraft reports every lost election and unreachable peer as an error; the store logs what matters of that.
-    let filter = Targets::new().with_default(LevelFilter::OFF).with_target("kelpie", cli.log_level);
-    let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).with_ansi(false);
-    tracing_subscriber::registry().with(format).with(filter).init();
+    let cli = Cli::from_arg_matches(&command_line().get_matches()).unwrap_or_else(|error| error.exit());
+    logs::start(cli.logs);
+    exit::quietly_on_closed_pipe();
     match run(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("{}{}", process::ERROR_PREFIX, describe(&error));
-            ExitCode::FAILURE
+            logs::fatal(&exit::describe(&error));
+            exit::code(&error)
         }
     }
 }
@@ -107,6 +114,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Apiserver(args) => services::apiserver(args).await,
             Command::ControllerManager(args) => services::controller_manager(args).await,
             Command::Agent(args) => services::agent(args).await,
+            Command::Completions { shell } => print_completions(shell),
         }
     });
     // Each command has finished what must be finished; a blocked helper thread must not delay the exit.
@@ -114,21 +122,17 @@ fn run(command: Command) -> anyhow::Result<()> {
     result
 }
 
-/// An error and its causes on one line, leaving out those that the text already includes.
-fn describe(error: &anyhow::Error) -> String {
-    error
-        .chain()
-        .skip(1)
-        .map(ToString::to_string)
-        .fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command_line(), "kelpie", &mut script);
+    print!("{}", String::from_utf8(script)?);
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     #[test]
     fn the_flags_are_consistent() {
-        super::Cli::command().debug_assert();
+        super::command_line().debug_assert();
     }
 }

@@ -3,7 +3,7 @@
 #[derive(clap::Args)]
 pub struct OutputArgs {
     /// How to print the answer.
-    #[arg(short, long, env = "KELPIE_OUTPUT", value_name = "FORMAT", default_value = "text")]
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub output: Format,
 }
 

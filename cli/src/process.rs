@@ -9,8 +9,6 @@ use rustix::process::{Pid, Resource, Rlimit, Signal};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-/// Starts the last line of a command that fails. A supervisor looks for it in its children's output.
-pub const ERROR_PREFIX: &str = "error: ";
 /// Holds the supervisor's process id in the environment of each service that it starts.
 pub const SUPERVISOR_VARIABLE: &str = "KELPIE_SUPERVISOR_PID";
 /// For waits on other processes, which offer nothing to be woken by.

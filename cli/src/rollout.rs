@@ -15,6 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use crate::exit::Failure;
 use crate::output::{Format, OutputArgs};
 use crate::target::TargetArgs;
 
@@ -56,12 +57,14 @@ pub struct Args {
 pub async fn run(command: Command) -> Result<()> {
     let (Command::Promote { args, .. } | Command::Abort(args)) = &command;
     let kubeconfig = args.target.kubeconfig()?;
-    let (client, key) = (kubeconfig.client()?, args.key(&kubeconfig.namespace)?);
+    let (client, key) =
+        (kubeconfig.client()?, args.key(&kubeconfig.namespace).map_err(|error| Failure::BadInput.because(error))?);
     let (path, deadline) = (kinds::DEPLOYMENT.path(&key.namespace, &key.name), Instant::now() + PATIENCE);
     loop {
         let found = client.get(&kinds::DEPLOYMENT, &key).await?;
-        let mut deployment =
-            found.with_context(|| format!("there is no Deployment {:?} in namespace {:?}", key.name, key.namespace))?;
+        let mut deployment = found.ok_or_else(|| {
+            Failure::NotFound.because(format!("there is no Deployment {:?} in namespace {:?}", key.name, key.namespace))
+        })?;
         let is_observed = deployment["status"]["observedGeneration"] == deployment["metadata"]["generation"];
         if is_observed {
             let rollout = Rollout::read(&client, &key, &deployment).await?;

@@ -19,7 +19,12 @@ pub struct TargetArgs {
 
 impl TargetArgs {
     pub fn kubeconfig(&self) -> Result<Kubeconfig> {
-        Ok(Kubeconfig::load(&self.kubeconfig_path()?)?)
+        let path = self.kubeconfig_path()?;
+        // A data folder has its kubeconfig only while the cluster is ready.
+        if !path.exists() && path == self.folder.path()?.join("kubeconfig") {
+            Folder::open(&self.folder.path()?)?.ensure_running()?;
+        }
+        Ok(Kubeconfig::load(&path)?)
     }
 
     /// The data folder: the one named, or the one that holds the kubeconfig, or the default one.

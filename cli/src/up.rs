@@ -21,6 +21,7 @@ use self::layout::Layout;
 pub use self::runtime::RuntimeChoice;
 pub use self::supervisor::Role;
 use self::supervisor::Supervisor;
+use crate::exit::Failure;
 use crate::files::{self, Durability};
 use crate::folder::{Folder, FolderArgs, Lock, Record};
 use crate::services::{DEFAULT_EVICTION_DELAY, DEFAULT_NODE_GRACE, parse_duration, parse_node_grace, parse_pod_range};
@@ -108,7 +109,7 @@ impl Cluster {
     /// Returns once the cluster is ready; `None` if `stop` came first. All that can be checked without
     /// starting a service is checked first.
     pub async fn start(args: &Args, stop: &CancellationToken) -> Result<Option<Self>> {
-        let manifests = Manifests::read(&args.files)?;
+        let manifests = Manifests::read(&args.files).map_err(|error| Failure::BadInput.because(error))?;
         let (folder, lock) = Folder::claim(&args.folder.path()?)?;
         files::remove(&folder.kubeconfig())?;
         files::remove(&folder.run_dir())?;

@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use kelpie_store::{Backup, Freshness};
 
 use super::store::{Store, StoreArgs};
 use super::{rename, set_aside};
+use crate::exit::Failure;
 use crate::files::{self, Durability};
 use crate::folder::{Folder, FolderArgs, Record};
 
@@ -78,7 +79,9 @@ async fn of_running_store(store: &Store, without_quorum: bool) -> Result<Backup>
     let is_cut_off = best.status.leader.is_none();
     let freshness = if without_quorum && is_cut_off { Freshness::WithoutQuorum } else { Freshness::Confirmed };
     best.admin.backup(freshness).await.map_err(|error| match freshness {
-        Freshness::Confirmed if is_cut_off => anyhow!("{error}; if they are lost, add --without-quorum"),
+        Freshness::Confirmed if is_cut_off => {
+            Failure::Unavailable.because(format!("{error}; if they are lost, add --without-quorum"))
+        }
         _ => error.into(),
     })
 }
@@ -94,7 +97,7 @@ async fn of_stopped_cluster(folder: &Folder, ca_pem: &str, without_quorum: bool)
                 readable += 1;
                 best = best.into_iter().chain([found]).max_by_key(|(_, position)| *position);
             }
-            Err(error) => eprintln!("leaving out member {index}: {error}"),
+            Err(error) => tracing::warn!("leaving out member {index}: {error}"),
         }
     }
     let (backup, _) = best.context("no member's data can be read; use an earlier backup")?;

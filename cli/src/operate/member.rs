@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::set_aside;
 use super::store::{Answer, Store, StoreArgs, members_table};
+use crate::exit::Failure;
 use crate::output::{Format, OutputArgs};
 use crate::up::Role;
 use crate::{chaos, files};
@@ -52,7 +53,8 @@ pub async fn run(command: Command) -> Result<()> {
         }
         Command::Remove(MemberArgs { id, store }) => {
             let store = store.find()?;
-            ensure!(remove(&store, id).await?, "there is no member {id}; see `kelpie member list`");
+            let absent = format!("there is no member {id}; see `kelpie member list`");
+            ensure!(remove(&store, id).await?, Failure::NotFound.because(absent));
             println!("Member {id} is removed.");
             if store.folder.is_some() {
                 println!("`kelpie member replace {id}` has it join again with an empty folder.");
@@ -80,7 +82,9 @@ async fn replace(store: &Store, id: u64) -> Result<()> {
     })?;
     let members = folder.record()?.members.unwrap_or_default();
     let index = u16::try_from(id).ok().filter(|index| *index < members);
-    let index = index.with_context(|| format!("`kelpie up` runs no member {id}; see `kelpie member list`"))?;
+    let index = index.ok_or_else(|| {
+        Failure::NotFound.because(format!("`kelpie up` runs no member {id}; see `kelpie member list`"))
+    })?;
     // Were it alone in the list, it would found a new and empty cluster instead of joining.
     ensure!(members > 1, "member {id} is the only one that `kelpie up` runs; use `kelpie restore` instead");
     let (service, data_dir) = (Role::Store.name(index), folder.store_dir(index));

@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::store::{HEALTHY, Member, StoreArgs, Survey, members_table};
 use super::{size, table};
+use crate::exit::Failure;
 use crate::folder::{Folder, node_name};
 use crate::output::{Format, OutputArgs};
 use crate::process;
@@ -101,9 +102,12 @@ pub async fn run(args: Args) -> Result<()> {
     }
     ensure!(
         report.store.leader.is_some(),
-        "the store has no leader; start more than half of its members, or if their data is lost, run `kelpie backup --without-quorum` and `kelpie restore`"
+        Failure::Unavailable.because(
+            "the store has no leader; start more than half of its members, or if their data is lost, run \
+             `kelpie backup --without-quorum` and `kelpie restore`"
+        )
     );
-    ensure!(serves, "no API server is ready; see their logs in the data folder");
+    ensure!(serves, Failure::Unavailable.because("no API server is ready; see their logs in the data folder"));
     Ok(())
 }
 

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 use kelpie_proto::{Credentials, identity};
 use kelpie_store::{Admin, MemberStatus, Seat};
 use serde::Serialize;
 
 use super::{size, table};
+use crate::exit::Failure;
 use crate::folder::Folder;
 use crate::services::read_credentials;
 use crate::target::TargetArgs;
@@ -65,12 +66,7 @@ impl Store {
 
     /// Asks the members at the known addresses, and then those that they name.
     pub async fn survey(&self) -> Result<Survey> {
-        if let Some(folder) = self.stopped_folder()? {
-            return Err(anyhow!(
-                "the cluster in {} is not running; start it with `kelpie up`",
-                folder.root().display()
-            ));
-        }
+        self.folder.iter().try_for_each(Folder::ensure_running)?;
         let (mut answers, mut errors, mut asked) = (Vec::new(), Vec::new(), BTreeSet::new());
         let mut addresses = self.addresses.clone();
         for _ in 0..2 {
@@ -108,7 +104,9 @@ impl Survey {
     /// The leader if it answered, or else the member that knows most.
     pub fn best(&self) -> Result<&Answer> {
         let cause = || self.error.as_ref().map(ToString::to_string).unwrap_or_default();
-        self.answers.first().ok_or_else(|| anyhow!("{}; check that its members are running", cause()))
+        self.answers
+            .first()
+            .ok_or_else(|| Failure::Unavailable.because(format!("{}; check that its members are running", cause())))
     }
 
     pub fn leader(&self) -> Option<&MemberStatus> {

@@ -12,6 +12,8 @@ use kelpie_client::{Client, Error};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
+use crate::exit::Failure;
+
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 pub struct Manifests(Vec<(PathBuf, Value)>);
@@ -37,7 +39,7 @@ impl Manifests {
             let title = format!("{}/{}", object["kind"].text().to_lowercase(), object["metadata"]["name"].text());
             let warnings =
                 apply(client, object).await.with_context(|| format!("cannot apply {title} from {}", file.display()))?;
-            warnings.iter().for_each(|warning| eprintln!("warning: {title}: {warning}"));
+            warnings.iter().for_each(|warning| tracing::warn!("{title}: {warning}"));
             println!("{title} applied");
         }
         Ok(())
@@ -102,8 +104,9 @@ async fn discover(client: &Client, api_version: &str, name: &str) -> Result<Kind
     };
     let resource = (served["resources"].items().iter())
         .find(|resource| resource["kind"] == name && !resource["name"].text().contains('/'))
-        .with_context(|| {
-            format!("the cluster has no kind {name:?} in {api_version:?}; check both, or add its definition")
+        .ok_or_else(|| {
+            let advice = "check both, or add its definition";
+            Failure::BadInput.because(format!("the cluster has no kind {name:?} in {api_version:?}; {advice}"))
         })?;
     let (plural, namespaced) = (resource["name"].text().into(), resource["namespaced"].is_true());
     Ok(Kind { group: group.into(), version: version.into(), kind: name.into(), plural, namespaced })

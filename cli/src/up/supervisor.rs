@@ -69,8 +69,8 @@ struct Exit {
 impl Exit {
     fn report(&self) {
         match &self.error {
-            Some(error) => eprintln!("{} failed, and will be restarted: {error}", self.name),
-            None => eprintln!("{} ended ({}), and will be restarted", self.name, self.status),
+            Some(error) => tracing::error!("{} failed, and will be restarted: {error}", self.name),
+            None => tracing::warn!("{} ended ({}), and will be restarted", self.name, self.status),
         }
     }
 }
@@ -190,7 +190,7 @@ fn spawn(service: &Service) -> std::io::Result<Child> {
     let program = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| "/proc/self/exe".into());
     let mut command = std::process::Command::new(program);
     command.arg0("kelpie").arg(service.role.command()).args(&service.arguments);
-    command.arg("--log-level").arg(tracing::level_filters::LevelFilter::current().to_string());
+    command.args(crate::logs::flags());
     // A process group of its own keeps Ctrl-C from it, so that services stop in order.
     command.env(SUPERVISOR_VARIABLE, std::process::id().to_string()).process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::ChildStderr;
 
-use crate::process::ERROR_PREFIX;
+use crate::logs::Trouble;
 
 /// A full file becomes `NAME.log.1`, replacing the one before.
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -25,11 +25,10 @@ pub async fn copy(output: ChildStderr, path: PathBuf, service: String) -> String
         }
         let _ = file.as_mut().map(|file| file.write_all(&line));
 
-        let text = String::from_utf8_lossy(&line);
-        if let Some(error) = text.strip_prefix(ERROR_PREFIX) {
-            last_words = Some(error.trim_end().to_owned());
-        } else if let Some((_, error)) = text.split_once(" ERROR ").filter(|(time, _)| !time.contains(' ')) {
-            eprintln!("{service}: {}", error.trim_end());
+        match Trouble::read(&String::from_utf8_lossy(&line)) {
+            Some(Trouble::Fatal(message)) => last_words = Some(message),
+            Some(Trouble::Error(message)) => tracing::error!("{service}: {message}"),
+            None => {}
         }
         line.clear();
     }
