@@ -5,18 +5,20 @@
 //! DATA_DIR/pods/UID/volumes/NAME       a volume that lives as long as the pod
 //! DATA_DIR/pods/UID/volumes/.sub/      subPaths, pinned by bind mounts
 //! DATA_DIR/volumes/HANDLE              a provisioned persistent volume
+//! DATA_DIR/volumes/.HANDLE.retain      says that its data outlives it
 //! ```
 
 mod atomic;
 mod claims;
 mod paths;
 mod projection;
+mod reclaim;
 pub mod spec;
 
 use std::collections::BTreeMap;
 use std::fs::Permissions;
 use std::io;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,9 +28,9 @@ use rustix::mount::MountFlags;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::claims::reclaim;
 pub use self::paths::{absolute, inner_path, is_file_name, names_in, remove_tree};
 use self::projection::Tokens;
+pub use self::reclaim::reclaim;
 use self::spec::{EmptyDir, HostPath, Volume};
 use crate::pod::spec::VolumeMount;
 use crate::pod::{Context, RETRY};
@@ -142,7 +144,7 @@ async fn keep(context: Arc<Context>, stop: CancellationToken) {
 /// All that is needed to make a volume without asking anybody.
 enum Content {
     Empty(EmptyDir),
-    Files(atomic::Files),
+    Files { files: atomic::Files, is_secret: bool },
     Host { source: HostPath, read_only: bool },
     Provisioned { path: PathBuf, read_only: bool },
 }
@@ -157,7 +159,8 @@ async fn gather(context: &Context, volume: &Volume, tokens: &mut Tokens) -> Resu
     } else if let Some(claim) = &volume.persistent_volume_claim {
         claims::resolve(context, claim).await
     } else {
-        projection::files(context, volume, tokens).await.map(Content::Files)
+        let files = projection::files(context, volume, tokens).await?;
+        Ok(Content::Files { files, is_secret: volume.is_secret() })
     }
 }
 
@@ -165,7 +168,12 @@ impl Content {
     /// Doing it again changes nothing. `own` is the place for a volume that lives as long as the pod.
     fn place(self, own: PathBuf, group: Option<u32>) -> io::Result<Place> {
         let (path, read_only, is_projected) = match self {
-            Self::Files(files) => atomic::write(&own, &files, group).map(|()| (own, true, true))?,
+            Self::Files { files, is_secret } => {
+                if is_secret {
+                    keep_off_disk(&own)?;
+                }
+                atomic::write(&own, &files, group).map(|()| (own, true, true))?
+            }
             Self::Empty(empty) => make_empty(&own, &empty, group).map(|()| (own, false, false))?,
             Self::Provisioned { path, read_only } => make_shared(&path, group).map(|()| (path, read_only, false))?,
             Self::Host { source, read_only } => (check_host_path(&source)?, read_only, false),
@@ -189,18 +197,36 @@ fn make_shared(path: &Path, group: Option<u32>) -> io::Result<()> {
 fn make_empty(path: &Path, empty: &EmptyDir, group: Option<u32>) -> io::Result<()> {
     match empty.medium.as_str() {
         "" => {}
-        "Memory" if paths::mounts_under(path)?.iter().any(|mounted| mounted == path) => {}
         "Memory" => {
-            std::fs::create_dir_all(path)?;
             let size = Some(empty.size_limit.units()).filter(|size| *size > 0);
-            let options = std::ffi::CString::new(size.map(|size| format!("size={size}")).unwrap_or_default())?;
-            rustix::mount::mount("tmpfs", path, "tmpfs", MountFlags::NODEV, &*options).map_err(|error| {
+            mount_tmpfs(path, &size.map(|size| format!("size={size}")).unwrap_or_default()).map_err(|error| {
                 io::Error::other(format!("cannot mount a tmpfs, for which the agent must be root: {error}"))
             })?;
         }
         other => return Err(io::Error::other(format!("the medium {other:?} is not supported"))),
     }
     make_shared(path, group)
+}
+
+/// An agent without the right to mount leaves the folder on the disk.
+fn keep_off_disk(path: &Path) -> io::Result<()> {
+    // Containers may be using files that are there, and would never see another update.
+    if !names_in(path).is_empty() {
+        return Ok(());
+    }
+    match mount_tmpfs(path, "mode=755") {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        mounted => mounted,
+    }
+}
+
+/// Makes the folder, and mounts a tmpfs on it unless it has one.
+fn mount_tmpfs(path: &Path, options: &str) -> io::Result<()> {
+    std::fs::create_dir_all(path)?;
+    if path.metadata()?.dev() == path.join("..").metadata()?.dev() {
+        rustix::mount::mount("tmpfs", path, "tmpfs", MountFlags::NODEV, &*std::ffi::CString::new(options)?)?;
+    }
+    Ok(())
 }
 
 fn check_host_path(source: &HostPath) -> io::Result<PathBuf> {

@@ -161,22 +161,48 @@ fn a_sub_path_stays_in_its_volume(bench: &Bench) {
     assert_eq!(fs::read_dir(outside).unwrap().count(), 0);
 }
 
-fn a_claim_outlives_its_pods(bench: &Bench) {
-    let claim = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}});
-    bench.put(&kinds::PERSISTENT_VOLUME_CLAIM, "data", claim);
-    let spec = json!({"restartPolicy": "Never", "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]});
-    let mounts = json!({"volumeMounts": [{"name": "data", "mountPath": "/data", "subPath": "inner"}]});
-    for want in ["x", "xx"] {
+fn secrets_stay_off_the_disk(bench: &Bench) {
+    bench.put(&kinds::SECRET, "key", json!({"stringData": {"key": "kelp"}}));
+    let script = "(stat -f -c %T /key; cat /key/key) >/dev/termination-log";
+    let spec = json!({"restartPolicy": "Never", "volumes": [{"name": "key", "secret": {"secretName": "key"}}]});
+    bench.run("secret", shell("main", script, json!({"volumeMounts": [at("key")]})), spec);
+    assert_eq!(bench.ends("secret", "Succeeded")["message"], "tmpfs\nkelp");
+}
+
+fn a_volumes_data_goes_only_when_it_should(bench: &Bench) {
+    let (claims, volumes) = (&kinds::PERSISTENT_VOLUME_CLAIM, &kinds::PERSISTENT_VOLUME);
+    let append_to_each = |claims: &[&str]| {
+        let volume = |claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}});
+        let mount = |claim| json!({"name": claim, "mountPath": format!("/v/{claim}"), "subPath": "inner"});
+        let script = "for v in /v/*; do printf x >>$v/f; done; cat /v/*/f >/dev/termination-log";
+        let main = shell("main", script, json!({"volumeMounts": Value::from_iter(claims.iter().map(mount))}));
         bench.run(
             "claim",
-            shell("main", "printf x >>/data/f; cat /data/f >/dev/termination-log", mounts.clone()),
-            spec.clone(),
+            main,
+            json!({"restartPolicy": "Never", "volumes": Value::from_iter(claims.iter().map(volume))}),
         );
-        assert_eq!(bench.ends("claim", "Succeeded")["message"], want);
+        let all_files = bench.ends("claim", "Succeeded")["message"].take();
         bench.remove("claim");
-    }
-    bench.0.delete(&kinds::PERSISTENT_VOLUME_CLAIM, "data");
-    until("the folder to go", || fs::read_dir(bench.0.node_dir("node-0").join("volumes")).unwrap().count() == 0);
+        all_files
+    };
+    let all = ["unlabelled", "retained", "plain"];
+    let claim = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}});
+    all.iter().for_each(|name| bench.put(claims, name, claim.clone()));
+    assert_eq!(append_to_each(&all), "xxx");
+    let [unlabelled, retained, plain] =
+        all.map(|claim| bench.0.get(claims, claim).unwrap()["spec"]["volumeName"].text().to_owned());
+    let has_data = |volume: &str| bench.0.node_dir("node-0").join("volumes").join(volume).exists();
+
+    bench.0.patch(volumes, &unlabelled, &json!({"metadata": {"labels": null}}));
+    bench.0.patch(volumes, &retained, &json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
+    bench.0.delete(claims, "retained");
+    bench.0.delete(volumes, &retained);
+    until("the retained volume to go", || bench.0.get(volumes, &retained).is_none());
+    // The agent takes changes in order, so once it has acted on this one it has seen those above.
+    bench.0.delete(claims, "plain");
+    until("the folder to go", || !has_data(&plain));
+    assert_eq!(append_to_each(&["unlabelled"]), "xx");
+    assert!(has_data(&retained));
 }
 
 fn failures_say_why(bench: &Bench) {
@@ -237,7 +263,8 @@ fn lives(runtime: &str) {
         probes_withdraw_and_restart,
         configuration_is_awaited_and_kept_fresh,
         a_sub_path_stays_in_its_volume,
-        a_claim_outlives_its_pods,
+        secrets_stay_off_the_disk,
+        a_volumes_data_goes_only_when_it_should,
         failures_say_why,
         a_missing_image_heals_when_it_arrives,
         a_pod_may_share_the_hosts_network,

@@ -62,8 +62,9 @@ pub fn authorize(snapshot: &Snapshot, node: &str, attributes: &Attributes) -> Re
             Ok(())
         }
         ("", "persistentvolumes", "", "get" | "list" | "watch") => {
-            let volume =
-                snapshot.get(&kinds::PERSISTENT_VOLUME, "", name).map(|volume| volume.lean_value()).unwrap_or_default();
+            let volume = snapshot.get(&kinds::PERSISTENT_VOLUME, "", name).map(|volume| volume.lean_value());
+            // An agent removes a volume's data only after a 404.
+            let Some(volume) = volume else { return require(verb == "get", "no pod on this node uses this volume") };
             let claim = &volume["spec"]["claimRef"];
             used(&kinds::PERSISTENT_VOLUME_CLAIM, claim["namespace"].text(), claim["name"].text())
                 .map_err(|_| "no pod on this node uses this volume")

@@ -191,6 +191,7 @@ fn a_node_reaches_only_what_its_pods_use() {
         ("get configmaps shop/settings", "update configmaps shop/settings"),
         ("get persistentvolumeclaims shop/web-tmp", "get persistentvolumeclaims shop/web-data"),
         ("get persistentvolumes mine", "get persistentvolumes theirs"),
+        ("get persistentvolumes gone", "watch persistentvolumes gone"),
         ("watch persistentvolumes /  kelpie.dev/node=n1", "watch persistentvolumes /  kelpie.dev/node!=n1"),
         ("create serviceaccounts/token shop/mine", "create serviceaccounts/token shop/theirs"),
         ("watch pods / spec.nodeName=n1", "watch pods / spec.nodeName!=n1"),

@@ -1,25 +1,20 @@
 //! Persistent volumes, which here are folders on one node.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use kelpie_api::json::Json;
 use kelpie_api::{Name, kinds};
-use kelpie_client::{Feed, Subscription};
-use tokio::time::Instant;
+use serde_json::Value;
 
 use super::spec::{Claim, HostPath};
-use super::{Content, is_file_name, names_in, remove_tree};
+use super::{Content, is_file_name};
 use crate::node::Node;
 use crate::pod::Context;
 
-/// The controller-manager provisions volumes under this driver's name, and labels each with its node.
+/// The controller-manager provisions volumes under this driver's name.
 const DRIVER: &str = "local.kelpie.dev";
-const NODE_LABEL: &str = "kelpie.dev/node";
-/// For a removal that failed.
-const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
-fn provisioned_dir(node: &Node) -> PathBuf {
+pub(super) fn provisioned_dir(node: &Node) -> PathBuf {
     node.owner.data_dir.join("volumes")
 }
 
@@ -36,12 +31,10 @@ pub(super) async fn resolve(context: &Context, wanted: &Claim) -> Result<Content
     }
     let handle = spec["csi"]["volumeHandle"].text();
     if spec["csi"]["driver"] == DRIVER && is_file_name(handle) && handle == volume.meta.name {
-        return match volume.meta.labels.get(NODE_LABEL) {
-            Some(home) if home == context.node.name() => {
-                Ok(Content::Provisioned { path: provisioned_dir(&context.node).join(handle), read_only })
-            }
-            _ => Err(format!("persistentvolumeclaim {name:?} has its data on another node")),
-        };
+        if home(spec) != context.node.name() {
+            return Err(format!("persistentvolumeclaim {name:?} has its data on another node"));
+        }
+        return Ok(Content::Provisioned { path: provisioned_dir(&context.node).join(handle), read_only });
     }
     let source = match (spec["hostPath"]["path"].as_str(), spec["local"]["path"].as_str()) {
         (Some(path), _) => HostPath { path: path.into(), kind: spec["hostPath"]["type"].text().into() },
@@ -53,28 +46,8 @@ pub(super) async fn resolve(context: &Context, wanted: &Claim) -> Result<Content
     Ok(Content::Host { source, read_only })
 }
 
-/// Removes the folders of provisioned volumes that have been deleted.
-pub async fn reclaim(node: &Node) {
-    let selector = format!("{NODE_LABEL}={}", node.name());
-    let subscription = Subscription::to(&kinds::PERSISTENT_VOLUME).labels(&selector).metadata_only();
-    let (mut feed, mut due) = (Feed::new(node.client.clone(), [subscription]), Instant::now());
-    loop {
-        if feed.next().await.changes.is_empty() && Instant::now() < due {
-            continue;
-        }
-        due = Instant::now() + RETRY_INTERVAL;
-        let folders = names_in(&provisioned_dir(node));
-        if folders.is_empty() {
-            continue;
-        }
-        // The watch may be older than a folder. Only a list made after the folder was seen may cost data.
-        let Ok(volumes) = node.client.list(&kinds::PERSISTENT_VOLUME, "", &selector).await else { continue };
-        for name in
-            folders.iter().filter(|name| volumes.iter().all(|volume| volume["metadata"]["name"].text() != *name))
-        {
-            if let Err(error) = remove_tree(provisioned_dir(node).join(name.as_str())).await {
-                tracing::warn!(volume = %name, %error, "cannot remove a deleted volume's folder");
-            }
-        }
-    }
+/// A provisioned volume's affinity names its node, and cannot be changed as a label can.
+fn home(spec: &Value) -> &str {
+    let term = &spec["nodeAffinity"]["required"]["nodeSelectorTerms"][0];
+    term.get("matchFields").unwrap_or(&term["matchExpressions"])[0]["values"][0].text()
 }

@@ -79,7 +79,7 @@ pub fn sub_path(volume: &Path, inner: &Path, pin: Option<&Path>) -> io::Result<P
 }
 
 /// The mount points at or below a path that has no links in it, oldest first.
-pub fn mounts_under(path: &Path) -> io::Result<Vec<PathBuf>> {
+fn mounts_under(path: &Path) -> io::Result<Vec<PathBuf>> {
     let table = std::fs::read("/proc/self/mountinfo")?;
     let unescape =
         |text: &str| text.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\");

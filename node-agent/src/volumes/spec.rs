@@ -21,6 +21,15 @@ pub struct Volume {
     pub projected: Option<Box<Projected>>,
 }
 
+impl Volume {
+    /// Whether it shows a Secret. A token does not count: a mount for it would slow every pod, and the key with
+    /// which the agent gets tokens is on the disk anyway.
+    pub fn is_secret(&self) -> bool {
+        let mut sources = self.projected.iter().flat_map(|projected| &projected.sources);
+        self.secret.is_some() || sources.any(|source| source.secret.is_some())
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EmptyDir {
