@@ -113,3 +113,20 @@ fn a_webhook_converts_between_versions_and_its_failure_stops_no_delete() {
     assert_eq!(cluster.get(&ORANGE, "a").unwrap()["spec"], json!({"colour": "green"}));
     cluster.delete(&OLD_ORANGE, "a");
 }
+
+#[test]
+fn a_definition_that_serves_no_version_still_takes_its_objects_with_it() {
+    let cluster = Cluster::start(&["--nodes=0"]);
+    let served = definition("oranges", "Orange", &json!({}));
+    cluster.create(&DEFINITION, &served);
+    cluster.create(&ORANGE, &orange(&ORANGE, "a"));
+    let mut withdrawn = served.clone();
+    (0..2).for_each(|index| withdrawn["spec"]["versions"][index]["served"] = json!(false));
+    cluster.patch(&DEFINITION, "oranges.example.com", &withdrawn);
+    assert_eq!(cluster.read(&ORANGE.path("default", "")), None);
+
+    cluster.delete(&DEFINITION, "oranges.example.com");
+    until("the definition to go", || cluster.get(&DEFINITION, "oranges.example.com").is_none());
+    cluster.create(&DEFINITION, &served);
+    assert_eq!(cluster.list(&ORANGE), Vec::<Value>::new());
+}

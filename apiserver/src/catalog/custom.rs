@@ -78,7 +78,9 @@ impl Definition {
             converter: conversion.webhook,
             versions: OnceLock::new(),
         });
-        versions.retain(|version| version.served);
+        // Objects that are not served could not be deleted, and would come back with the next definition.
+        let must_serve = object.terminating && !versions.iter().any(|version| version.served);
+        versions.retain(|version| version.served || (must_serve && version.storage));
         versions.sort_by_key(|version| version_rank(&version.name));
         let resource = |version: VersionOutline| {
             let kind = Kind {
