@@ -1,4 +1,4 @@
-//! How a command ends: the exit codes that `docs/cli.md` promises to scripts, and which error gets which.
+//! How a command ends: the exit codes that `docs/commands.md` promises to scripts, and which error gets which.
 
 use std::fmt;
 use std::process::ExitCode;
