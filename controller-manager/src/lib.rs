@@ -17,9 +17,9 @@ mod pace;
 mod roles;
 mod scheduler;
 mod selector_index;
-mod tokens;
 #[cfg(test)]
-mod trials;
+mod testing;
+mod tokens;
 mod volumes;
 mod workloads;
 

@@ -11,8 +11,6 @@ mod job;
 mod pods;
 mod readiness;
 mod replica_set;
-#[cfg(test)]
-mod simulation;
 mod stateful_set;
 mod template;
 

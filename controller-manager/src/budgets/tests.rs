@@ -6,7 +6,7 @@ use kelpie_client::testing::Model;
 use serde_json::Value;
 
 use super::*;
-use crate::trials::{Subject, any, condition, find, for_seeds, read};
+use crate::testing::{Subject, any, condition, find, for_seeds, read};
 
 fn add_pod(model: &mut Model, owner: Option<&Arc<Object>>, ready: bool) -> Arc<Object> {
     let owners = Vec::from_iter(owner.map(|owner| owner.as_controller()));

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::mirror::Mirror;
 use super::model::Slice;
 use super::*;
-use crate::trials::{Subject, any, erase, find, for_seeds, pick, read};
+use crate::testing::{Subject, any, erase, find, for_seeds, pick, read};
 
 fn service(spec: Value) -> Value {
     json!({"metadata": {"name": "web", "labels": {"team": "a"}}, "spec": spec})

@@ -7,7 +7,7 @@ use kelpie_client::testing::Model;
 use serde_json::Value;
 
 use super::*;
-use crate::trials::{Subject, for_seeds, pick};
+use crate::testing::{Subject, for_seeds, pick};
 
 const HOLD: &str = "example.com/hold";
 const ORANGE: Kind = Kind::namespaced("example.com", "v1", "Orange", "oranges");

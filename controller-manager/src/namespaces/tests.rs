@@ -4,7 +4,7 @@ use kelpie_client::{Change, View, Write};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::trials::{Subject, any, condition, erase, find, for_seeds, pick, read};
+use crate::testing::{Subject, any, condition, erase, find, for_seeds, pick, read};
 
 /// The model knows only the finalizers in metadata, so one there stands in for `spec.finalizers`.
 fn namespace(name: &str) -> Value {

@@ -15,7 +15,7 @@ use super::liveness::Report;
 use super::ranges::Ranges;
 use super::residents::Residents;
 use super::*;
-use crate::trials::{Subject, any, condition, erase, find, for_seeds, pick, read};
+use crate::testing::{Subject, any, condition, erase, find, for_seeds, pick, read};
 
 const GRACE: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(500);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::nodes::{HOSTNAME, ZONE};
-use crate::trials::{Subject, condition, erase, read};
+use crate::testing::{Subject, condition, erase, read};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";

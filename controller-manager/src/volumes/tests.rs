@@ -18,7 +18,7 @@ use super::reclaim::Volumes;
 use super::*;
 use crate::nodes::HOSTNAME;
 use crate::scheduler::Scheduler;
-use crate::trials::{Subject, any, condition, erase, find, for_seeds, pick, read};
+use crate::testing::{Subject, any, condition, erase, find, for_seeds, pick, read};
 
 /// Three nodes, the default class, and the controllers that storage involves.
 struct Rig {

@@ -4,7 +4,7 @@ use kelpie_api::node::Node;
 
 use super::oracle::{fits, has_room};
 use super::*;
-use crate::trials::{any, for_seeds, pick};
+use crate::testing::{any, for_seeds, pick};
 
 const APPS: [&str; 3] = ["web", "db", "cache"];
 const ZONES: [&str; 3] = ["x", "y", "z"];

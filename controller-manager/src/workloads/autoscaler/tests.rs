@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::Autoscalers;
 use super::model::Target;
 use super::sampler::{Reading, Scale};
-use crate::workloads::simulation::{Simulation, seeds};
+use crate::testing::{Simulation, seeds};
 
 /// What each pod uses, in thousandths of a CPU, of the 100 that it requests.
 #[derive(Clone, Copy, Debug)]

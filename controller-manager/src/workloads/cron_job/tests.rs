@@ -5,8 +5,8 @@ use kelpie_api::kinds::{CRON_JOB, JOB};
 use serde_json::{Value, json};
 
 use super::CronJobs;
+use crate::testing::{Simulation, seeds};
 use crate::workloads::job::Job;
-use crate::workloads::simulation::{Simulation, seeds};
 
 /// The model's clock starts 20 s into this minute, at 22:13 UTC.
 const FIRST_MINUTE: i64 = 28_333_333;

@@ -5,7 +5,7 @@ use kelpie_client::View;
 use serde_json::{Value, json};
 
 use super::DaemonSets;
-use crate::workloads::simulation::{Simulation, active, ready, seeds, template, workload};
+use crate::testing::{Simulation, active, ready, seeds, template, workload};
 
 const NODES: [&str; 4] = ["a", "b", "c", "d"];
 

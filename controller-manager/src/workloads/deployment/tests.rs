@@ -7,8 +7,8 @@ use kelpie_api::rollout::{ANNOTATION_AUTO_ROLLBACK, ANNOTATION_REVISION, LABEL_T
 use serde_json::{Value, json};
 
 use super::Deployments;
+use crate::testing::{Simulation, active, ready, seeds, template, workload};
 use crate::workloads::replica_set::{ReplicaSet, ReplicaSets};
-use crate::workloads::simulation::{Simulation, active, ready, seeds, template, workload};
 
 fn rolling(max_surge: impl Into<Value>, max_unavailable: impl Into<Value>) -> Value {
     json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": max_surge.into(), "maxUnavailable": max_unavailable.into()}})

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::model::COMPLETION_INDEX;
 use super::{FINALIZER, Job, Jobs, Strays};
-use crate::workloads::simulation::{Simulation, active, seeds, workload};
+use crate::testing::{Simulation, active, seeds, workload};
 
 fn start(seed: u64, image: &str, spec: Value) -> Simulation {
     let mut simulation = Simulation::new(seed).with(Jobs::default).with(|| Strays);

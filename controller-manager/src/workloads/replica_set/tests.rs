@@ -6,7 +6,7 @@ use kelpie_client::{Change, Controller, Outcome, Propagation, Wake, Write};
 use serde_json::{Value, json};
 
 use super::{MAX_FINISHED_PODS, ReplicaSets};
-use crate::workloads::simulation::{Simulation, active, ready, seeds, template, workload};
+use crate::testing::{Simulation, active, ready, seeds, template, workload};
 
 fn start(seed: u64, image: &str, spec: Value) -> Simulation {
     let mut simulation = Simulation::new(seed).with(ReplicaSets::default);

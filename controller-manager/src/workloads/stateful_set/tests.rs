@@ -4,7 +4,7 @@ use kelpie_client::Change;
 use serde_json::{Value, json};
 
 use super::StatefulSets;
-use crate::workloads::simulation::{Simulation, active, image, ready, seeds, template, workload};
+use crate::testing::{Simulation, active, image, ready, seeds, template, workload};
 
 fn start(seed: u64, image: &str, mut spec: Value) -> Simulation {
     let mut simulation = Simulation::new(seed).with(StatefulSets::default);

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{rolling, start};
-use crate::workloads::simulation::{Simulation, active, image, ready, seeds, template};
+use crate::testing::{Simulation, active, image, ready, seeds, template};
 
 pub fn blue_green(mut settings: Value) -> Value {
     (settings["activeService"], settings["previewService"]) = (json!("live"), json!("trial"));

@@ -1,82 +1,29 @@
-//! A cluster in miniature for the tests of these controllers: a model, nodes that run its pods, and
+//! A cluster in miniature for the tests of workloads: a model, nodes that run its pods, and
 //! controllers that lag and crash at random. A seed replays a run.
 //!
 //! A pod's image decides what it does: `bad*` never gets ready, `succeed*` and `fail*` exit at once, and
 //! any other gets ready.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kelpie_api::json::Json;
 use kelpie_api::pod::{Phase, Pod};
-use kelpie_api::{Key, Kind, kinds};
-use kelpie_client::testing::{Driver, Model};
+use kelpie_api::{Kind, kinds};
+use kelpie_client::testing::Model;
 use kelpie_client::{Controller, Object, Ref, Update, View, Write};
 use serde_json::{Value, json};
 
+use super::{Process, Subject, active, condition, erase, find, image, read, template};
+
 /// Far more than any test needs. Controllers that take more are in a loop.
 const MAX_STEPS: usize = 50_000;
-
-/// The seeds of a property test. `KELPIE_TEST_SEEDS=5000` makes a long run.
-pub fn seeds(usually: u64) -> Range<u64> {
-    0..std::env::var("KELPIE_TEST_SEEDS").map_or(usually, |count| count.parse().unwrap())
-}
-
-pub fn template(image: &str) -> Value {
-    json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"name": "main", "image": image}]}})
-}
-
-/// An object named `web` that selects and makes pods of `image`, with `spec` merged into its own.
-pub fn workload(image: &str, mut spec: Value) -> Value {
-    spec["selector"] = json!({"matchLabels": {"app": "web"}});
-    spec["template"] = template(image);
-    json!({"metadata": {"name": "web"}, "spec": spec})
-}
-
-pub fn image(pod: &Object) -> String {
-    pod.to_value()["spec"]["containers"][0]["image"].text().to_owned()
-}
-
-pub fn active(view: &View) -> impl Iterator<Item = Ref<'_, Pod>> {
-    view.list::<Pod>().filter(|pod| pod.is_active(pod.meta))
-}
-
-pub fn ready(view: &View) -> impl Iterator<Item = Ref<'_, Pod>> {
-    active(view).filter(|pod| pod.is_ready())
-}
-
-trait Process {
-    fn observe(&mut self, model: &Model, limit: usize) -> bool;
-    fn act(&mut self, model: &mut Model) -> bool;
-    fn restart(&mut self, model: &Model);
-    fn next_timer(&self, model: &Model) -> Option<Duration>;
-}
-
-impl<C: Controller> Process for (Driver<C>, fn() -> C) {
-    fn observe(&mut self, model: &Model, limit: usize) -> bool {
-        self.0.observe(model, limit)
-    }
-
-    fn act(&mut self, model: &mut Model) -> bool {
-        self.0.act(model)
-    }
-
-    fn restart(&mut self, model: &Model) {
-        self.0 = Driver::new(self.1(), model);
-    }
-
-    fn next_timer(&self, model: &Model) -> Option<Duration> {
-        self.0.next_timer(model)
-    }
-}
 
 pub struct Simulation {
     pub model: Model,
     pub random: fastrand::Rng,
     /// Whether nodes act. Without them, pods stay as they are made and never finish terminating.
     pub has_nodes: bool,
-    seed: u64,
     processes: Vec<Box<dyn Process>>,
     /// How much of the history [`Self::news`] has handed out.
     reported: usize,
@@ -85,11 +32,11 @@ pub struct Simulation {
 impl Simulation {
     pub fn new(seed: u64) -> Self {
         let random = fastrand::Rng::with_seed(seed);
-        Self { model: Model::default(), random, has_nodes: true, seed, processes: Vec::new(), reported: 0 }
+        Self { model: Model::default(), random, has_nodes: true, processes: Vec::new(), reported: 0 }
     }
 
     pub fn with<C: Controller>(mut self, make: fn() -> C) -> Self {
-        self.processes.push(Box::new((Driver::new(make(), &self.model), make)));
+        self.processes.push(Box::new(Subject::new(make, &self.model)));
         self
     }
 
@@ -98,12 +45,12 @@ impl Simulation {
     }
 
     pub fn find(&self, kind: &Kind, name: &str) -> Option<Arc<Object>> {
-        self.view().object(kind, &Key::new(if kind.namespaced { "default" } else { "" }, name)).cloned()
+        find(kind, name, &self.model)
     }
 
     /// Null if there is no such object.
     pub fn get(&self, kind: &Kind, name: &str) -> Value {
-        self.find(kind, name).map(|object| object.to_value()).unwrap_or_default()
+        read(kind, name, &self.model)
     }
 
     pub fn names(&self, kind: &Kind) -> Vec<String> {
@@ -121,8 +68,7 @@ impl Simulation {
 
     /// `Status/Reason`, or nothing if the object named `web` has no such condition.
     pub fn condition(&self, kind: &Kind, wanted: &str) -> String {
-        let object = self.get(kind, "web");
-        let found = object["status"]["conditions"].items().iter().find(|condition| condition["type"] == wanted);
+        let found = Some(condition(&self.get(kind, "web"), wanted)).filter(Value::is_object);
         found.map(|found| format!("{}/{}", found["status"].text(), found["reason"].text())).unwrap_or_default()
     }
 
@@ -232,7 +178,7 @@ impl Simulation {
         let waiting: Vec<Ref<Pod>> = view.list().filter(|pod| self.has_nodes && has_step(pod)).collect();
         let Some(pod) = self.random.choice(waiting) else { return false };
         if pod.meta.is_terminating() && pod.is_finished() {
-            self.model.apply(&Write::delete(pod.object).grace_seconds(0));
+            erase(pod.object, &mut self.model);
         } else if pod.meta.is_terminating() {
             self.exit(pod.object, 143);
         } else {
@@ -263,13 +209,5 @@ impl Simulation {
         let mut pod = template(image);
         pod["metadata"]["name"] = json!(name);
         self.model.create(&kinds::POD, pod)
-    }
-}
-
-impl Drop for Simulation {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("the seed was {}", self.seed);
-        }
     }
 }
