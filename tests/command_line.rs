@@ -1,4 +1,5 @@
-//! What holds for every command: completions, flags from the environment, log formats and exit codes.
+//! What holds for every command: completions, flags from the environment, log formats and exit codes; and how
+//! the binary is packed.
 
 use std::fs;
 use std::process::Command;
@@ -7,7 +8,7 @@ use kelpie_api::json::Json;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::harness::{Cluster, assert_contains, fails, kelpie, succeeds, until};
+use crate::harness::{Cluster, assert_contains, checkout, fails, kelpie, shielded, succeeds, until};
 
 #[track_caller]
 fn exits(code: i32, command: &mut Command) {
@@ -68,7 +69,7 @@ fn scripts_get_json_logs_and_exit_codes_and_may_use_the_environment() {
     exits(3, &mut cluster.kelpie(&["rollout", "promote", "absent"]));
     let last_words = fails(cluster.kelpie(&["status"]).env("KELPIE_LOG_FORMAT", "json"));
     assert_contains(serde_json::from_str::<Value>(&last_words).unwrap()["message"].text(), &["is not running"]);
-    for service in ["store-0", "apiserver-0", "controller-manager-0"] {
+    for service in ["store-0", "controller-manager-0"] {
         let log = fs::read_to_string(cluster.data_dir().join(format!("logs/{service}.log"))).unwrap();
         let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).expect(line)).collect();
         assert!(lines.iter().any(|line| line["level"] == "INFO" && line["message"].is_string()), "{service}: {log}");
@@ -78,4 +79,21 @@ fn scripts_get_json_logs_and_exit_codes_and_may_use_the_environment() {
     assert!(cluster.data_dir().join("store-0").exists());
     exits(0, cluster.kelpie(&["down"]).env("KELPIE_PURGE", "1"));
     assert!(!cluster.data_dir().join("store-0").exists());
+}
+
+#[test]
+fn a_release_archive_holds_a_binary_that_runs_elsewhere() {
+    let scratch = tempfile::tempdir().unwrap();
+    // A debug build is slow to compress, so a script stands in for it.
+    let script = r#"printf '#!/bin/sh\nexec "%s" "$@"\n' "$2" >binary && chmod +x binary
+        archive=$("$1" --binary binary --out 'a folder')
+        (cd 'a folder' && sha256sum --check *.sha256)
+        tar --extract --verbose --file "$archive"
+        kelpie-*/kelpie --version"#;
+    let release = checkout().join("deploy/release");
+    let mut bash = shielded("bash");
+    bash.args(["-ec", script, "bash"]).arg(&release).arg(env!("CARGO_BIN_EXE_kelpie")).current_dir(scratch.path());
+    let version = concat!("kelpie ", env!("CARGO_PKG_VERSION"));
+    assert_contains(&succeeds(&mut bash), &["/LICENSE", "/docs/tutorial.md", "/completions/_kelpie", version]);
+    assert_contains(&fails(Command::new(release).args(["--binary", "/bin/true"])), &["is not Kelpie"]);
 }

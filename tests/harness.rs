@@ -36,9 +36,14 @@ pub fn until(what: &str, mut check: impl FnMut() -> bool) {
     wait_for(what, || check().then_some(()));
 }
 
-/// The binary under test, deaf to the settings of whoever runs the tests.
+/// The binary under test.
 pub fn kelpie() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_kelpie"));
+    shielded(env!("CARGO_BIN_EXE_kelpie"))
+}
+
+/// A program that is deaf to the settings of whoever runs the tests.
+pub fn shielded(program: &str) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("KELPIE_")) {
         command.env_remove(name);
     }
@@ -74,6 +79,11 @@ pub fn assert_contains(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "expected {part:?} in:\n{text}");
     }
+}
+
+/// The root of the repository.
+pub fn checkout() -> PathBuf {
+    concat!(env!("CARGO_MANIFEST_DIR"), "/..").into()
 }
 
 /// The folder with the acceptance scenarios and upstream's fixtures, which is not part of the repository.

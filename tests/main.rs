@@ -12,6 +12,7 @@ mod api_server;
 mod command_line;
 mod containers;
 mod controllers;
+mod docs;
 mod failover;
 mod local_cluster;
 mod nodes;

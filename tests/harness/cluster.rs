@@ -27,10 +27,14 @@ pub struct Cluster {
 impl Cluster {
     /// Flags are written `--name=value`.
     pub fn start(flags: &[&str]) -> Self {
-        let mut cluster =
-            Self { scratch: tempfile::tempdir().unwrap(), flags: Vec::new(), supervisor: None, api: None };
+        let mut cluster = Self::unstarted();
         cluster.start_with(flags);
         cluster
+    }
+
+    /// Its data folder does not exist yet.
+    pub fn unstarted() -> Self {
+        Self { scratch: tempfile::tempdir().unwrap(), flags: Vec::new(), supervisor: None, api: None }
     }
 
     /// Starts a stopped cluster with other flags than before.
