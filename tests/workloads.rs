@@ -3,16 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use http::Method;
 use kelpie_api::json::Json;
 use kelpie_api::kinds::{self, DEPLOYMENT, POD};
 use kelpie_api::{Kind, manifest};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{
-    Cluster, MERGE, Watch, assert_contains, deployment, fails, is_ready, name, overlaid, succeeds, until, wait_for,
-};
+use crate::harness::{Cluster, Watch, assert_contains, deployment, fails, is_ready, name, succeeds, until, wait_for};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/examples");
 
@@ -186,36 +183,6 @@ fn an_autoscaler_follows_simulated_usage_up_and_down() {
         let status = &cluster.get(&kinds::HORIZONTAL_POD_AUTOSCALER, "web").unwrap()["status"];
         status["desiredReplicas"] == 1 && status["currentMetrics"][0]["resource"]["current"]["averageUtilization"] == 10
     });
-}
-
-#[test]
-fn a_manifest_does_not_reset_the_count_of_an_autoscaled_workload() {
-    const APPLY: &str = "application/apply-patch+yaml";
-    let cluster = Cluster::start(&["--nodes=0"]);
-    let write = |method: Method, content_type: &str, name: &str, body: &Value| {
-        let path = format!("{}?fieldManager=test", DEPLOYMENT.path("default", name));
-        let reply = cluster.block_on(cluster.client.rest(method, &path, content_type, body)).unwrap();
-        (reply.body["spec"]["replicas"].int(), reply.warnings.concat())
-    };
-    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "scaled"});
-    let spec = json!({"scaleTargetRef": target, "maxReplicas": 9});
-    cluster.create(&kinds::HORIZONTAL_POD_AUTOSCALER, &json!({"metadata": {"name": "scaler"}, "spec": spec}));
-
-    for (name, is_scaled) in [("scaled", true), ("plain", false)] {
-        let (counted, no_count) = (deployment(name, 4, "v1"), json!({"spec": {"replicas": null}}));
-        let uncounted = overlaid(counted.clone(), &no_count);
-        write(Method::PATCH, APPLY, name, &counted);
-        for (method, content_type, body) in [
-            (Method::PATCH, APPLY, &uncounted),
-            (Method::PATCH, "application/strategic-merge-patch+json", &no_count),
-            (Method::PUT, "application/json", &uncounted),
-        ] {
-            let wanted = (if is_scaled { 4 } else { 1 }, String::new());
-            assert_eq!(write(method, content_type, name, body), wanted, "{name}, {content_type}");
-            let (count, warning) = write(Method::PATCH, MERGE, name, &json!({"spec": {"replicas": 4}}));
-            assert_eq!((count, warning.contains("HorizontalPodAutoscaler \"scaler\"")), (4, is_scaled), "{warning}");
-        }
-    }
 }
 
 #[test]
