@@ -11,7 +11,7 @@ use kelpie_api::kinds;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, assert_contains, deployment, fails, is_ready, kelpie, name, succeeds, until};
+use crate::harness::{Cluster, assert_contains, deployment, fails, is_ready, kelpie, name, overlaid, succeeds, until};
 
 fn uids(objects: &[Value]) -> Vec<&str> {
     objects.iter().map(|object| object["metadata"]["uid"].text()).collect()
@@ -146,6 +146,8 @@ fn manifests_are_applied_or_refused_by_line_or_field() {
         ("kind: Pod\nmetadata: {name: p}\n".to_owned(), ["app.yaml", "no apiVersion"]),
         (format!("{map}dta: {{}}\n"), ["configmap/settings", "dta"]),
         (format!("{map}data: {{port: 80}}\n"), ["configmap/settings", "port"]),
+        ("apiVersion: v1\nkind: list\nitems: []\n".to_owned(), ["(kind \"list\")", "no metadata.name"]),
+        (map.replace("settings", r#""\e[2J""#), ["configmap/\\u{1b}[2J from", "app.yaml"]),
         (map.replace("ConfigMap", "ConfigMop"), ["app.yaml", "no kind \"ConfigMop\""]),
     ] {
         fs::write(&file, manifest).unwrap();
@@ -155,7 +157,10 @@ fn manifests_are_applied_or_refused_by_line_or_field() {
     let namespace = "apiVersion: v1\nkind: Namespace\nmetadata: {name: shop}\n";
     fs::write(&file, format!("\u{feff}---\n{map}data: {{colour: red}}\n---\n---\n{namespace}").replace('\n', "\r\n"))
         .unwrap();
-    let cluster = Cluster::start(&["--nodes=0", &format!("--filename={}", file.display())]);
+    let counted = overlaid(deployment("web", 0, "app:1"), &json!({"spec": {"replicas": 2.0}}));
+    fs::write(folder.path().join("web.json"), counted.to_string()).unwrap();
+    let cluster = Cluster::start(&["--nodes=0", &format!("--filename={}", folder.path().display())]);
+    assert_eq!(cluster.get(&kinds::DEPLOYMENT, "web").unwrap()["spec"]["replicas"], 2);
     assert_eq!(cluster.read(&kinds::CONFIG_MAP.path("shop", "settings")).unwrap()["data"], json!({"colour": "red"}));
 }
 

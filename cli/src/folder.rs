@@ -14,7 +14,7 @@ use crate::process;
 
 /// The version of the folder's layout and of `cluster.json`. The store's files carry their own.
 const FORMAT: u64 = 1;
-const RECORD: &str = "cluster.json";
+pub const RECORD: &str = "cluster.json";
 /// What Kelpie makes in the folder, besides the record and the numbered folders of members and nodes.
 const OWN_ENTRIES: [&str; 5] = ["kubeconfig", "logs", "pki", "replaced", "run"];
 

@@ -10,13 +10,11 @@ use super::store::{Store, StoreArgs};
 use super::{rename, set_aside};
 use crate::exit::Failure;
 use crate::files::{self, Durability};
-use crate::folder::{Folder, FolderArgs, Record};
+use crate::folder::{Folder, FolderArgs, RECORD, Record};
 
 const CA: &str = "ca.crt";
 /// From the data folder's `pki`. All other certificates are issued afresh at each start.
 const KEYS: [&str; 3] = ["token.key", "ca.key", CA];
-/// Holds the id that labels the cluster's containers, by which agents find the pods that still run.
-const RECORD: &str = "cluster.json";
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
@@ -59,6 +57,7 @@ pub async fn backup(args: BackupArgs) -> Result<()> {
         for name in KEYS {
             backup.files.insert(name.to_owned(), files::read_text(&folder.pki(name))?.into());
         }
+        // It holds the id that labels the cluster's containers, by which agents find the pods that still run.
         backup.files.insert(RECORD.to_owned(), serde_json::to_vec(&folder.record()?)?);
     }
     backup.write(&args.file)?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use http::Method;
-use kelpie_api::json::Json;
+use kelpie_api::json::{self, Json};
 use kelpie_api::{Kind, manifest};
 use kelpie_client::{Client, Error};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -37,6 +37,7 @@ impl Manifests {
     pub async fn apply(&self, client: &Client) -> Result<()> {
         for (file, object) in &self.0 {
             let title = format!("{}/{}", object["kind"].text().to_lowercase(), object["metadata"]["name"].text());
+            let title = title.escape_debug();
             let warnings =
                 apply(client, object).await.with_context(|| format!("cannot apply {title} from {}", file.display()))?;
             warnings.iter().for_each(|warning| tracing::warn!("{title}: {warning}"));
@@ -62,9 +63,12 @@ fn read_file(file: &Path) -> Result<Vec<Value>> {
     let mut bytes = Vec::new();
     File::open(file)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than {} MiB; split it", MAX_FILE_BYTES >> 20);
-    let objects = manifest::parse(&bytes)?;
+    let mut objects = manifest::parse(&bytes)?;
+    objects.iter_mut().for_each(drop_empty_fractions);
     ensure!(!objects.is_empty(), "it holds no objects");
     for (index, object) in objects.iter().enumerate() {
+        let kind = object["kind"].as_str().map(|kind| format!(" (kind {kind:?})")).unwrap_or_default();
+        let which = format!("object {}{kind}", index + 1);
         let fields = [
             ("apiVersion", &object["apiVersion"]),
             ("kind", &object["kind"]),
@@ -76,12 +80,22 @@ fn read_file(file: &Path) -> Result<Vec<Value>> {
             match value {
                 Value::Null | Value::String(_) if field == "metadata.namespace" => {}
                 Value::String(text) if !text.is_empty() => {}
-                Value::Null | Value::String(_) => bail!("object {} has no {field}; add one", index + 1),
-                other => bail!("{field} of object {} is {other}, not a string; put it in quotes", index + 1),
+                Value::Null | Value::String(_) => bail!("{which} has no {field}; add one"),
+                other => bail!("{field} of {which} is {other}, not a string; put it in quotes"),
             }
         }
     }
     Ok(objects)
+}
+
+/// Programs that write JSON may spell 2 as 2.0, which a server refuses for a count. kubectl sends it as 2.
+fn drop_empty_fractions(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_empty_fractions),
+        Value::Object(members) => members.values_mut().for_each(drop_empty_fractions),
+        Value::Number(amount) if amount.is_f64() => *value = amount.as_f64().map(json::number).unwrap_or_default(),
+        _ => {}
+    }
 }
 
 async fn apply(client: &Client, object: &Value) -> Result<Vec<String>> {
