@@ -9,6 +9,7 @@ mod access;
 mod actors;
 mod admission;
 mod api_server;
+mod bench;
 mod command_line;
 mod containers;
 mod controllers;

@@ -1,5 +1,6 @@
 //! The `kelpie` binary: flags, set-up, supervision and terminal output. The work is in the other crates.
 
+mod bench;
 mod chaos;
 mod demo;
 mod down;
@@ -11,6 +12,7 @@ mod logs;
 mod operate;
 mod output;
 mod process;
+mod progress;
 mod rollout;
 mod services;
 mod target;
@@ -54,6 +56,8 @@ enum Command {
     Backup(operate::backup::BackupArgs),
     /// Bring a cluster back from a backup.
     Restore(operate::backup::RestoreArgs),
+    /// Measure a cluster: latency, throughput, CPU and memory.
+    Bench(bench::Args),
     /// Promote or abort a Deployment's rollout.
     #[command(subcommand)]
     Rollout(rollout::Command),
@@ -108,6 +112,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Member(command) => operate::member::run(command).await,
             Command::Backup(args) => operate::backup::backup(args).await,
             Command::Restore(args) => operate::backup::restore(args),
+            Command::Bench(args) => bench::run(args).await,
             Command::Rollout(command) => rollout::run(command).await,
             Command::Chaos(command) => chaos::run(command).await,
             Command::Store(args) => services::store(args).await,

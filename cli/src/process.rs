@@ -45,6 +45,11 @@ pub fn raise_open_file_limit() {
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
+/// The running binary, even if the file that it came from has since been replaced or removed.
+pub fn own_program() -> std::path::PathBuf {
+    std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| "/proc/self/exe".into())
+}
+
 pub fn read_pid(file: &Path) -> Option<Pid> {
     Pid::from_raw(std::fs::read_to_string(file).ok()?.trim().parse().ok().filter(|pid| *pid > 0)?)
 }

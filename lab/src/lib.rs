@@ -3,5 +3,6 @@
 //! This crate sees a cluster from outside, as its users do: through the Kubernetes API, and as processes.
 //! It knows nothing of the services' internals.
 
+pub mod bench;
 pub mod report;
 pub mod rest;

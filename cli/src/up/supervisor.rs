@@ -186,9 +186,7 @@ async fn run_once(
 }
 
 fn spawn(service: &Service) -> std::io::Result<Child> {
-    // The running binary, even if the file that it came from has since been replaced or removed.
-    let program = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| "/proc/self/exe".into());
-    let mut command = std::process::Command::new(program);
+    let mut command = std::process::Command::new(crate::process::own_program());
     command.arg0("kelpie").arg(service.role.command()).args(&service.arguments);
     command.args(crate::logs::flags());
     // A process group of its own keeps Ctrl-C from it, so that services stop in order.
