@@ -56,9 +56,14 @@ fn write(verb: control::write::Verb, kind: &Kind, name: &str, body: &Value) -> c
 }
 
 fn send(api: &Api, writes: Vec<control::Write>, fence: Option<control::Fence>) -> WriteResponse {
-    api.block_on(grpc(api).write(WriteRequest { writes, fence, field_manager: "test".to_owned() }))
-        .unwrap()
-        .into_inner()
+    api.block_on(grpc(api).write(WriteRequest {
+        writes,
+        fence,
+        field_manager: "test".to_owned(),
+        ..WriteRequest::default()
+    }))
+    .unwrap()
+    .into_inner()
 }
 
 fn codes(response: &WriteResponse) -> Vec<u32> {

@@ -18,6 +18,7 @@ use crate::server::{Server, Target};
 use crate::write::{Action, Caller, Draft, Write, new_uid};
 
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
+const MANAGER: &str = "kelpie-apiserver";
 const SERVICE: &str = "kubernetes";
 const SLICE_LABEL: &str = "kubernetes.io/service-name";
 const SKIP_MIRROR_LABEL: &str = "endpointslice.kubernetes.io/skip-mirror";
@@ -68,7 +69,8 @@ async fn restore(server: &Server, objects: Vec<(Kind, Value)>) -> Result<(), Sta
         Some(Write::json(Target::of(kind, namespace, name), Action::Update, &repaired))
     };
     let writes: Vec<Write> = objects.iter().filter_map(mend).collect();
-    let caller = Caller { user: Arc::new(User::loopback()), manager: "kelpie-apiserver".to_owned(), fence: None };
+    let caller =
+        Caller { user: Arc::new(User::loopback()), manager: MANAGER.to_owned(), controller: None, fence: None };
     let mut refusals = server.write(&caller, &writes).await?.into_iter().filter_map(|outcome| outcome.result.err());
     // Another server may have been quicker. A full store must still get an API through which to empty it.
     refusals.find(|status| !matches!(status.code, 409 | 507)).map_or(Ok(()), Err)
@@ -95,7 +97,11 @@ async fn publish_endpoints(server: &Server, advertise: SocketAddr) -> Result<(),
     publish(&mut draft, &kinds::ENDPOINTS, SERVICE, (SKIP_MIRROR_LABEL, "true"), &json!({"subsets": subsets}))?;
     let transaction = draft.into_transaction();
     // If another server has just written them, the next pass adds this one.
-    if transaction.operations.is_empty() { Ok(()) } else { server.link.commit(vec![transaction]).await.map(drop) }
+    if transaction.operations.is_empty() {
+        Ok(())
+    } else {
+        server.link.commit(vec![transaction], &User::loopback().name, MANAGER).await.map(drop)
+    }
 }
 
 /// Gives an object a label and some top-level fields, unless it has them. It goes straight to the store,

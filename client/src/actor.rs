@@ -59,7 +59,7 @@ struct Actor<C: Controller> {
 /// Runs a controller until the future is dropped.
 pub(crate) async fn supervise<C: Controller>(make: Arc<dyn Fn() -> C + Send + Sync>, shared: Arc<Shared>) {
     let mut actor = Actor {
-        writer: Writer::new(shared.client.clone(), &shared.field_manager),
+        writer: Writer::of_controller(shared.client.clone(), &shared.field_manager, C::NAME),
         recorder: shared.recorder.for_component(C::NAME),
         shared,
         in_flight: FuturesUnordered::new(),

@@ -11,7 +11,7 @@ use kelpie_api::{Key, Kind, Status};
 use kelpie_proto::control::control_client::ControlClient;
 use kelpie_proto::control::{self, ReadRequest};
 use kelpie_proto::identity::APISERVER_HOST;
-use kelpie_proto::{Credentials, Endpoints, MAX_MESSAGE_BYTES, TlsError};
+use kelpie_proto::{Credentials, Endpoints, MAX_MESSAGE_BYTES, TlsError, store};
 use serde_json::Value;
 use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
@@ -143,20 +143,46 @@ impl Client {
             .await
     }
 
-    /// A read changes nothing, so it is tried on each server in turn.
+    /// The latest changes to a name, as far as the API server's history reaches. See `History` in `control.proto`.
+    pub async fn history(&self, kind: &Kind, key: &Key, limit: u32) -> Result<control::History, Error> {
+        let (namespace, name) = (key.namespace.to_string(), key.name.to_string());
+        let request = control::ReadHistoryRequest { resource: Some(resource(kind)), namespace, name, limit };
+        self.ask_any(request, |mut control, request| async move { control.read_history(request).await }).await
+    }
+
+    /// The store's members, and which of them leads.
+    pub async fn store_members(&self) -> Result<Vec<store::Member>, Error> {
+        let request = store::MembersRequest {};
+        Ok(self
+            .ask_any(request, |mut control, request| async move { control.read_members(request).await })
+            .await?
+            .members)
+    }
+
     async fn read(&self, request: ReadRequest) -> Result<Value, Error> {
-        let mut untried = self.endpoints.addresses().len();
-        let response = loop {
-            let read = |mut control: ControlClient<Channel>, request| async move { control.read(request).await };
-            match self.call(READ_TIMEOUT, request.clone(), read).await {
-                Err(Error::Unavailable(_)) if untried > 1 => untried -= 1,
-                answer => break answer?,
-            }
-        };
+        let response = self.ask_any(request, |mut control, request| async move { control.read(request).await }).await?;
         if response.code >= 400 {
             return Err(parse_status(response.code, &response.body).into());
         }
         serde_json::from_slice(&response.body).map_err(|error| Status::internal(error).into())
+    }
+
+    /// A read changes nothing, so it is tried on each server in turn.
+    async fn ask_any<M: Clone, R, F>(
+        &self,
+        message: M,
+        send: impl Fn(ControlClient<Channel>, Request<M>) -> F,
+    ) -> Result<R, Error>
+    where
+        F: Future<Output = Result<Response<R>, tonic::Status>>,
+    {
+        let mut untried = self.endpoints.addresses().len();
+        loop {
+            match self.call(READ_TIMEOUT, message.clone(), &send).await {
+                Err(Error::Unavailable(_)) if untried > 1 => untried -= 1,
+                answer => return answer,
+            }
+        }
     }
 
     /// One try on the current server. If that is unavailable, the next call goes to another.

@@ -45,8 +45,13 @@ pub struct Writer {
 impl Writer {
     /// Starts a task that lives as long as any clone does.
     pub fn new(client: Client, field_manager: &str) -> Self {
+        Self::of_controller(client, field_manager, "")
+    }
+
+    /// History names the controller as the author of what this writes.
+    pub(crate) fn of_controller(client: Client, field_manager: &str, controller: &'static str) -> Self {
         let (queue, groups) = mpsc::channel(MAX_QUEUED_GROUPS);
-        tokio::spawn(Arc::new(Sender { client, field_manager: field_manager.to_owned() }).run(groups));
+        tokio::spawn(Arc::new(Sender { client, field_manager: field_manager.to_owned(), controller }).run(groups));
         Self { queue }
     }
 
@@ -93,6 +98,7 @@ impl Load {
 struct Sender {
     client: Client,
     field_manager: String,
+    controller: &'static str,
 }
 
 impl Sender {
@@ -148,7 +154,12 @@ impl Sender {
 
     async fn send_call(&self, writes: Vec<control::Write>, term: Option<&Term>) -> Receipt {
         let objects = count_objects(&writes);
-        let request = WriteRequest { writes, field_manager: self.field_manager.clone(), fence: term.map(Term::fence) };
+        let request = WriteRequest {
+            writes,
+            field_manager: self.field_manager.clone(),
+            fence: term.map(Term::fence),
+            controller: self.controller.to_owned(),
+        };
         let end_term = || term.into_iter().for_each(Term::end);
         let all = |outcome| Receipt { outcomes: vec![outcome; objects], revision: Revision(0) };
         match self.call(request).await {

@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use kelpie_api::{Revision, kinds};
+use jiff::Timestamp;
+use kelpie_api::{Key, Revision, kinds};
 
+use super::authors::Author;
 use super::{Object, TableName};
 
 pub(super) const MAX_CHANGES: usize = 50_000;
@@ -21,6 +23,18 @@ pub struct Change {
     pub table: Arc<TableName>,
     pub old: Option<Arc<Object>>,
     pub new: Option<Arc<Object>>,
+    /// Since the Unix epoch, by the clock of the API server that wrote it. 0 if the author is unknown.
+    pub time_us: i64,
+    pub author: Option<Arc<Author>>,
+}
+
+/// What history holds about one name.
+pub struct Past {
+    /// Oldest first.
+    pub changes: Vec<Change>,
+    /// History holds every change after this revision, and after this time.
+    pub floor: Revision,
+    pub floor_time_us: i64,
 }
 
 impl Change {
@@ -64,6 +78,7 @@ struct Lane {
     max_bytes: usize,
     /// Every change after this revision is here.
     floor: Revision,
+    floor_time_us: i64,
 }
 
 impl Lane {
@@ -75,6 +90,7 @@ impl Lane {
         {
             self.bytes -= oldest.weight();
             self.floor = oldest.revision;
+            self.floor_time_us = self.floor_time_us.max(oldest.time_us);
         }
     }
 
@@ -93,12 +109,20 @@ pub(super) struct History {
 
 impl History {
     pub fn starting_after(floor: Revision) -> Self {
-        let lane = |max_bytes| Lane { changes: VecDeque::new(), bytes: 0, max_bytes, floor };
+        let floor_time_us = Timestamp::now().as_microsecond();
+        let lane = |max_bytes| Lane { changes: VecDeque::new(), bytes: 0, max_bytes, floor, floor_time_us };
         Self { ordinary: lane(MAX_BYTES), events: lane(MAX_EVENT_BYTES) }
     }
 
     pub fn push(&mut self, change: Change) {
         if change.table.is(&kinds::EVENT) { &mut self.events } else { &mut self.ordinary }.push(change);
+    }
+
+    /// Scans a whole lane. It is asked for by people, so an index would cost every write more than it saves.
+    pub fn past(&self, table: &TableName, key: &Key) -> Past {
+        let lane = if table.is(&kinds::EVENT) { &self.events } else { &self.ordinary };
+        let changes = lane.changes.iter().filter(|change| *change.table == *table && change.object().key == *key);
+        Past { changes: changes.cloned().collect(), floor: lane.floor, floor_time_us: lane.floor_time_us }
     }
 
     /// In revision order.

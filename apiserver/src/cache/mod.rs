@@ -3,6 +3,7 @@
 //! One task, [`crate::link::Link::follow`], writes it. Readers take a [`Snapshot`], or hold a
 //! [`Cursor`] over the one shared history.
 
+mod authors;
 mod history;
 mod object;
 mod snapshot;
@@ -12,12 +13,13 @@ mod watchers;
 
 use std::sync::Arc;
 
-use kelpie_api::{Revision, Status};
+use kelpie_api::{Key, Revision, Status};
 use kelpie_proto::store;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
-pub use self::history::{Change, Expired};
+use self::authors::Authors;
+pub use self::history::{Change, Expired, Past};
 use self::history::{History, Lanes};
 pub use self::object::{MAX_OBJECT_BYTES, Object, encode, stamp, write_json};
 pub use self::snapshot::{CLAIM_PREFIX, Snapshot, TableName};
@@ -37,13 +39,19 @@ pub struct Cache {
 struct Feed {
     head: Revision,
     history: History,
+    authors: Authors,
     watchers: Watchers,
 }
 
 impl Cache {
     pub fn new() -> Self {
         let head = Revision(0);
-        let feed = Feed { head, history: History::starting_after(head), watchers: Watchers::default() };
+        let feed = Feed {
+            head,
+            history: History::starting_after(head),
+            authors: Authors::default(),
+            watchers: Watchers::default(),
+        };
         Self { current: watch::Sender::new(None), feed: RwLock::new(feed) }
     }
 
@@ -68,18 +76,19 @@ impl Cache {
     }
 
     /// Applies one message of the store's watch as a whole.
-    pub fn apply(&self, mut changes: Vec<store::Change>, revision: Revision) {
+    pub fn apply(&self, mut changes: Vec<store::Change>, origins: Vec<store::OriginRun>, revision: Revision) {
         let before = self.snapshot();
         if revision <= before.revision {
             return;
         }
         changes.retain(|change| change.revision > before.revision.0);
         let mut next = Snapshot::clone(&before);
-        let changes: Vec<Change> = changes.into_iter().filter_map(|change| next.apply(change, revision)).collect();
+        let mut changes: Vec<Change> = changes.into_iter().filter_map(|change| next.apply(change, revision)).collect();
         next.revision = revision;
 
         let mut woken = Vec::new();
         let mut feed = self.feed.write();
+        feed.authors.sign(&mut changes, origins);
         for change in changes {
             feed.watchers.mark(&change, &mut woken);
             feed.history.push(change);
@@ -118,6 +127,10 @@ impl Cache {
         }
         snapshot.revision = revision;
         Ok(snapshot)
+    }
+
+    pub fn past(&self, table: &TableName, key: &Key) -> Past {
+        self.feed.read().history.past(table, key)
     }
 
     /// A reader of the changes after a revision.

@@ -165,7 +165,15 @@ impl Snapshot {
         if name.is(&kinds::CUSTOM_RESOURCE_DEFINITION) {
             self.catalog = Arc::new(self.catalog.with_definition(&key.name, new.as_ref()));
         }
-        (old.is_some() || new.is_some()).then_some(Change { revision, batch_end, table, old, new })
+        (old.is_some() || new.is_some()).then_some(Change {
+            revision,
+            batch_end,
+            table,
+            old,
+            new,
+            time_us: 0,
+            author: None,
+        })
     }
 
     /// Returns what was there.

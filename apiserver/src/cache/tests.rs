@@ -21,6 +21,10 @@ impl Fed {
     }
 
     fn commit(&self, puts: &[Put]) -> Revision {
+        self.commit_from(puts, Vec::new())
+    }
+
+    fn commit_from(&self, puts: &[Put], origins: Vec<store::OriginRun>) -> Revision {
         let head = self.0.snapshot().revision.0;
         let change = |(revision, &(kind, name, node)): (u64, &Put)| {
             let metadata = json!({"name": name, "namespace": "shop"});
@@ -30,7 +34,7 @@ impl Fed {
             store::Change { key: TableName::of(kind).store_key(&Key::new("shop", name)), value, revision }
         };
         let end = Revision(head + puts.len() as u64);
-        self.0.apply((head + 1..).zip(puts).map(change).collect(), end);
+        self.0.apply((head + 1..).zip(puts).map(change).collect(), origins, end);
         end
     }
 
@@ -136,4 +140,29 @@ fn a_table_can_be_rewound_to_any_revision_in_history() {
     for (revision, want) in states {
         assert_eq!(state(&fed.0.rewind(&TableName::of(&kinds::POD), revision).unwrap()), want, "at {revision}");
     }
+}
+
+#[test]
+fn the_past_of_a_name_has_each_changes_author_and_outlives_the_object() {
+    let fed = Fed::new();
+    let run = |first_revision, user: Option<&str>| {
+        let origin =
+            |user: &str| store::Origin { time_us: first_revision as i64, user: user.into(), program: "p".into() };
+        store::OriginRun { first_revision, origin: user.map(origin) }
+    };
+    let kind = kinds::POD;
+    let pod = |name, node| (&kind, name, node);
+    let puts = [pod("a", Some("")), pod("b", Some("")), pod("a", Some("n1")), pod("a", Some("n2")), pod("a", None)];
+    fed.commit_from(&puts, vec![run(2, Some("creator")), run(5, None), run(6, Some("remover"))]);
+    fed.commit_from(&[(&kinds::SECRET, "a", Some("")), pod("a", Some(""))], vec![run(7, Some("creator"))]);
+
+    let past = fed.0.past(&TableName::of(&kinds::POD), &Key::new("shop", "a"));
+    let told = past.changes.iter().map(|it| (it.revision.0, it.time_us, it.author.as_ref().map_or("", |by| &by.user)));
+    assert_eq!(
+        Vec::from_iter(told),
+        [(2, 2, "creator"), (4, 2, "creator"), (5, 0, ""), (6, 6, "remover"), (8, 7, "creator")]
+    );
+    assert_eq!(past.floor, Revision(1));
+    let [first, last] = [0, 4].map(|index| past.changes[index].author.as_ref().unwrap());
+    assert!(Arc::ptr_eq(first, last), "an author is kept once");
 }

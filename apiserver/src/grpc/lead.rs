@@ -50,7 +50,7 @@ pub async fn lead(server: &Server, user: Arc<User>, request: &LeadRequest) -> Re
         Decision::Begin => &request.holder,
         Decision::Resign => "",
     };
-    let caller = Caller { user, manager: "kelpie-apiserver".to_owned(), fence: None };
+    let caller = Caller { user, manager: "kelpie-apiserver".to_owned(), controller: None, fence: None };
     let outcome =
         server.write_one(&caller, hand_over(target, lease.as_deref(), next_holder, request.duration_seconds)).await?;
     match outcome.result {

@@ -1,5 +1,6 @@
 //! The gRPC services of `control.proto`, `node.proto` and `stream.proto`.
 
+mod history;
 mod lead;
 mod node;
 mod stream;
@@ -14,10 +15,12 @@ use kelpie_api::Status;
 use kelpie_proto::MAX_MESSAGE_BYTES;
 use kelpie_proto::control::control_server::{Control, ControlServer};
 use kelpie_proto::control::{
-    self, LeadRequest, LeadResponse, Liveness, ReadRequest, ReadResponse, ReadUsageRequest, Usage,
+    self, History, LeadRequest, LeadResponse, Liveness, ReadHistoryRequest, ReadRequest, ReadResponse,
+    ReadUsageRequest, Usage,
 };
 use kelpie_proto::control::{WatchLivenessRequest, WatchRequest, WatchResponse, WriteRequest, WriteResponse};
 use kelpie_proto::node::node_link_server::{NodeLinkServer, SERVICE_NAME as NODE_LINK};
+use kelpie_proto::store::{MembersRequest, MembersResponse};
 use kelpie_proto::stream::streams_server::{SERVICE_NAME as STREAMS, StreamsServer};
 use tonic::body::Body;
 use tonic::{Code, Request, Response};
@@ -157,6 +160,19 @@ impl Control for Front {
             server.usage(&*server.recent().await?, &namespace).await
         };
         answer(read.await)
+    }
+
+    async fn read_history(&self, request: Request<ReadHistoryRequest>) -> tonic::Result<Response<History>> {
+        let (user, request) = open(request)?;
+        let _slot = self.server.limits.calls.enter().map_err(to_grpc)?;
+        answer(history::read(&self.server, &user, request).await)
+    }
+
+    async fn read_members(&self, request: Request<MembersRequest>) -> tonic::Result<Response<MembersResponse>> {
+        let (user, MembersRequest {}) = open(request)?;
+        let _slot = self.server.limits.calls.enter().map_err(to_grpc)?;
+        self.server.authorize(&user, &Attributes::Path { verb: "get", path: "/metrics" }).await.map_err(to_grpc)?;
+        answer(self.server.link.store_members().await)
     }
 }
 

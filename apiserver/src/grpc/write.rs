@@ -37,7 +37,8 @@ pub async fn batch(server: &Server, user: Arc<User>, request: WriteRequest) -> R
     }
     let fence =
         request.fence.map(|fence| Fence { lease: Key::new(fence.namespace, fence.name), term: Revision(fence.term) });
-    let caller = Caller { user, manager: kelpie_fields::manager_name(&request.field_manager, "kelpie")?, fence };
+    let manager = kelpie_fields::manager_name(&request.field_manager, "kelpie")?;
+    let caller = Caller { user, manager, controller: Some(request.controller).filter(|name| !name.is_empty()), fence };
 
     if let Some(Fence { lease, .. }) = &caller.fence {
         // A fence's verdict tells whether the Lease has changed, and only a candidate has a term to show.

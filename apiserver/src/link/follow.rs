@@ -71,7 +71,7 @@ impl Link {
                 cache.replace(loaded, revision);
             }
         } else if loading.is_none() {
-            cache.apply(message.changes, revision);
+            cache.apply(message.changes, message.origins, revision);
         }
         self.known.raise(revision.0);
     }

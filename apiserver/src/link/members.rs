@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::select_ok;
 use futures_util::stream::FuturesUnordered;
 use kelpie_api::Status;
-use kelpie_proto::store::LeaderHint;
 use kelpie_proto::store::store_client::StoreClient;
+use kelpie_proto::store::{LeaderHint, MembersRequest, MembersResponse};
 use kelpie_proto::{Endpoints, MAX_MESSAGE_BYTES};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::Code;
 use tonic::transport::Channel;
 
@@ -20,6 +21,8 @@ const PATIENCE: Duration = Duration::from_millis(400);
 const BYTES_PER_MS: usize = 4096;
 /// Keeps a store that refuses at once, as during an election, from being asked in a tight loop.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(25);
+/// Longer than a member waits for the others to say how they are.
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub type Client = StoreClient<Channel>;
 
@@ -80,6 +83,17 @@ impl Members {
             }
         }
         Err(unavailable(&cause))
+    }
+
+    /// The account of whichever member gives one first. Unlike a call, it never moves others off the leader.
+    pub async fn survey(&self) -> Result<MembersResponse, Status> {
+        let channels = self.0.addresses().filter_map(|address| self.0.channel_to(address));
+        let ask = |channel| Box::pin(async move { StoreClient::new(channel).members(MembersRequest {}).await });
+        match timeout(SURVEY_TIMEOUT, select_ok(channels.map(ask))).await {
+            Ok(Ok((answer, _))) => Ok(answer.into_inner()),
+            Ok(Err(failure)) => Err(unavailable(failure.message())),
+            Err(_) => Err(unavailable("it does not answer")),
+        }
     }
 
     fn follow(&self, answered: usize, hint: Option<LeaderHint>) {

@@ -9,11 +9,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use kelpie_api::{Revision, Status};
 use kelpie_proto::Endpoints;
 use kelpie_proto::store::{
-    BeatChanges, BeatRequest, CommitRequest, RevisionRequest, SoftValue, Transaction, TransactionResult,
-    WatchBeatsRequest,
+    BeatChanges, BeatRequest, CommitRequest, MembersResponse, Origin, RevisionRequest, SoftValue, Transaction,
+    TransactionResult, WatchBeatsRequest,
 };
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -23,6 +24,9 @@ pub use self::batch::MAX_BATCH_BYTES;
 use self::batch::{Batcher, Call};
 use self::members::Members;
 pub use self::members::STORE_DEADLINE;
+
+/// Room for any ServiceAccount's name. History shows no more of a longer one.
+const MAX_AUTHOR_BYTES: usize = 340;
 
 pub struct Link {
     members: Members,
@@ -72,7 +76,17 @@ impl Link {
     }
 
     /// After an error, any of the transactions may still commit.
-    pub async fn commit(&self, transactions: Vec<Transaction>) -> Result<Vec<TransactionResult>, Status> {
+    pub async fn commit(
+        &self,
+        mut transactions: Vec<Transaction>,
+        user: &str,
+        program: &str,
+    ) -> Result<Vec<TransactionResult>, Status> {
+        if let Some(first) = transactions.first_mut() {
+            let [user, program] =
+                [user, program].map(|name| name[..name.floor_char_boundary(MAX_AUTHOR_BYTES)].to_owned());
+            first.origin = Some(Origin { time_us: Timestamp::now().as_microsecond(), user, program });
+        }
         self.linearizable(self.commits.ask(transactions)).await
     }
 
@@ -106,6 +120,10 @@ impl Link {
             client.beat(request).await.map(tonic::Response::into_inner).map(|r| (r.values, r.leader))
         };
         self.members.call(0, attempt).await
+    }
+
+    pub async fn store_members(&self) -> Result<MembersResponse, Status> {
+        self.members.survey().await
     }
 
     pub async fn watch_beats(&self, request: WatchBeatsRequest) -> Result<Streaming<BeatChanges>, Status> {

@@ -182,7 +182,7 @@ impl Call {
 
     fn caller(&self) -> Result<Caller, Status> {
         let manager = kelpie_fields::manager_name(self.query.text("fieldManager"), self.header(USER_AGENT))?;
-        Ok(Caller { user: self.user.clone(), manager, fence: None })
+        Ok(Caller { user: self.user.clone(), manager, controller: None, fence: None })
     }
 
     fn write(&self, body: bytes::Bytes) -> Result<Write, Status> {

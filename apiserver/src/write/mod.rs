@@ -110,6 +110,8 @@ pub struct Fence {
 pub struct Caller {
     pub user: Arc<User>,
     pub manager: String,
+    /// Which of the manager's controllers writes, if it says.
+    pub controller: Option<String>,
     pub fence: Option<Fence>,
 }
 

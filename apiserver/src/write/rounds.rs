@@ -102,7 +102,10 @@ impl Batch<'_> {
     async fn round(&mut self) -> Result<(), Status> {
         let link = &self.server.link;
         let Round { transactions, committing, answered } = self.plan(self.server.recent().await?).await;
-        let results = if transactions.is_empty() { Vec::new() } else { link.commit(transactions).await? };
+        let Caller { user, manager, controller, .. } = self.caller;
+        let program = controller.as_ref().unwrap_or(manager);
+        let results =
+            if transactions.is_empty() { Vec::new() } else { link.commit(transactions, &user.name, program).await? };
         if !answered.is_empty() {
             // A commit passes through the log, so its revision is as good as a read's.
             let now = match results.last() {

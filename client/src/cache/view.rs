@@ -169,6 +169,15 @@ impl View {
     }
 }
 
+/// A view of objects that were read in some other way than by a watch. It has no revision.
+impl FromIterator<Arc<Object>> for View {
+    fn from_iter<I: IntoIterator<Item = Arc<Object>>>(objects: I) -> Self {
+        let mut view = Self::default();
+        objects.into_iter().for_each(|object| view.put(object, &mut Vec::new()));
+        view
+    }
+}
+
 /// Only a feed, or the model that stands in for one, changes a view.
 impl View {
     pub(crate) fn set_revision(&mut self, revision: Revision) {

@@ -1,8 +1,11 @@
-//! The leader's side of changing the membership. Each change is safe to repeat.
+//! Who the members are, and the leader's side of changing that. Each change is safe to repeat.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
+use kelpie_proto::store;
 use openraft::{ChangeMembers, LogIdOptionExt, Precondition};
 use tonic::Status;
 
@@ -17,10 +20,29 @@ use crate::wire::{self, member_change::Change};
 const MAX_MEMBERS: usize = 16;
 /// A learner is promoted only when it is this few entries behind, or commits could stall on it.
 const MAX_PROMOTION_LAG: u64 = 1000;
+/// A member answers from memory, so one that takes longer is as good as down.
+const ROLL_CALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Step = ChangeMembers<u64, wire::Seat>;
 
 impl Member {
+    /// Asks every member how it is.
+    pub async fn roll_call(&self) -> Vec<store::Member> {
+        let membership = &self.status(None).membership.unwrap_or_default();
+        let ask = |(&id, seat): (&u64, &wire::Seat)| {
+            let (link, address) = (self.peers.link(id, seat), seat.address.clone());
+            async move {
+                let member = store::Member { id, address, voter: membership.is_voter(id), ..store::Member::default() };
+                let answer =
+                    tokio::time::timeout(ROLL_CALL_TIMEOUT, link.admin().status(wire::StatusRequest::default())).await;
+                let Ok(Ok(status)) = answer else { return member };
+                let wire::StatusResponse { leader, term, revision, .. } = status.into_inner();
+                store::Member { answered: true, leads: leader == Some(id), term, revision, ..member }
+            }
+        };
+        join_all(membership.seats.iter().map(ask)).await
+    }
+
     pub async fn change_members(&self, request: wire::MemberChange, caller: Caller) -> Result<(), Status> {
         let change = &required(request.change.clone(), "change")?;
         let request = &request;

@@ -13,8 +13,8 @@ use http::HeaderValue;
 use kelpie_proto::identity::SERVERS_GROUP;
 use kelpie_proto::store::store_server::{Store, StoreServer};
 use kelpie_proto::store::{
-    BeatChanges, BeatRequest, BeatResponse, CommitRequest, CommitResponse, RevisionRequest, RevisionResponse,
-    WatchBeatsRequest, WatchRequest, WatchResponse,
+    BeatChanges, BeatRequest, BeatResponse, CommitRequest, CommitResponse, MembersRequest, MembersResponse,
+    RevisionRequest, RevisionResponse, WatchBeatsRequest, WatchRequest, WatchResponse,
 };
 use kelpie_proto::{MAX_MESSAGE_BYTES, Peer};
 use tonic::body::Body;
@@ -127,6 +127,10 @@ impl Store for Front {
     async fn watch_beats(&self, request: Request<WatchBeatsRequest>) -> Reply<Self::WatchBeatsStream> {
         let (request, caller) = split(request);
         self.0.clone().watch_beats(request, caller).await.map(Response::new)
+    }
+
+    async fn members(&self, _: Request<MembersRequest>) -> Reply<MembersResponse> {
+        Ok(Response::new(MembersResponse { members: self.0.roll_call().await }))
     }
 }
 

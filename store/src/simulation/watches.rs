@@ -125,13 +125,13 @@ mod tests {
         let (one, two, three) = (change("/a", "1", 2), change("/a", "2", 3), change("/b", "3", 4));
         let changes = |revision, changes: &[&Change]| WatchResponse {
             revision,
-            snapshot: None,
             changes: changes.iter().copied().cloned().collect(),
+            ..WatchResponse::default()
         };
         let snapshot = |revision, entries: &[&Change]| WatchResponse {
             revision,
             snapshot: Some(SnapshotPart { entries: changes(0, entries).changes, last: true }),
-            changes: Vec::new(),
+            ..WatchResponse::default()
         };
         for (case, rest, verdict) in [
             ("every change", vec![changes(2, &[&one]), changes(2, &[]), changes(4, &[&two, &three])], Ok(())),

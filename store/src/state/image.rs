@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use imbl::OrdMap;
 use kelpie_proto::store::transaction_result::Outcome;
-use kelpie_proto::store::{self, CommitRequest, Transaction, TransactionResult};
+use kelpie_proto::store::{self, CommitRequest, Origin, Transaction, TransactionResult};
 use openraft::EntryPayload;
 use prost::Message;
 
@@ -33,11 +33,14 @@ pub struct Change {
     pub key: Arc<str>,
     pub value: Option<Bytes>,
     pub revision: u64,
+    /// Shared by the changes that one caller asked for together.
+    pub origin: Option<Arc<Origin>>,
 }
 
 impl Change {
     pub fn size(&self) -> usize {
-        size_of::<Self>() + self.key.len() + self.value.as_ref().map_or(0, Bytes::len)
+        let origin = self.origin.as_ref().map_or(0, |origin| origin.user.len() + origin.program.len());
+        size_of::<Self>() + self.key.len() + self.value.as_ref().map_or(0, Bytes::len) + origin
     }
 
     pub fn to_wire(&self) -> store::Change {
@@ -88,15 +91,17 @@ impl Image {
         if let Some(answer) = self.answers.recall(&id, request.sent_after_revision, self.revision) {
             return Ok(answer);
         }
-        let mut changes = Vec::new();
-        let results = (0..).zip(request.transactions).map(|(position, transaction)| {
+        let (mut changes, mut origin) = (Vec::new(), None);
+        let results = (0..).zip(request.transactions).map(|(position, mut transaction)| {
+            origin = transaction.origin.take().map(Arc::new).or(origin.take());
             let (outcome, failed_condition) = if proposal.refused.binary_search(&position).is_ok() {
                 (Outcome::NoSpace, 0)
             } else {
                 self.judge(&transaction, proposal.quota_bytes)
             };
             if outcome == Outcome::Applied {
-                changes.extend(transaction.operations.into_iter().filter_map(|operation| self.operate(operation)));
+                let made = transaction.operations.into_iter().filter_map(|operation| self.operate(operation));
+                changes.extend(made.map(|change| Change { origin: origin.clone(), ..change }));
             }
             if !changes.is_empty() {
                 changed(&mut changes);
@@ -140,7 +145,7 @@ impl Image {
             None => {
                 let (key, old) = self.map.remove_with_key(operation.key.as_str())?;
                 self.used_bytes -= size(&key, &old.bytes);
-                Change { key, value: None, revision }
+                Change { key, value: None, revision, origin: None }
             }
         };
         self.revision = revision;
@@ -154,7 +159,7 @@ impl Image {
         if let Some(old) = self.map.insert(key.clone(), Value { bytes: bytes.clone(), revision }) {
             self.used_bytes -= size(&key, &old.bytes);
         }
-        Change { key, value: Some(bytes), revision }
+        Change { key, value: Some(bytes), revision, origin: None }
     }
 }
 
@@ -170,7 +175,7 @@ pub fn pieces(map: Map, max_bytes: usize) -> impl Iterator<Item = Vec<store::Cha
         while bytes < max_bytes
             && let Some((key, value)) = entries.next()
         {
-            let change = Change { key, value: Some(value.bytes), revision: value.revision };
+            let change = Change { key, value: Some(value.bytes), revision: value.revision, origin: None };
             bytes += change.size();
             piece.push(change.to_wire());
         }

@@ -4,7 +4,7 @@ use std::iter::Peekable;
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
-use kelpie_proto::store::{self, SnapshotPart, WatchResponse};
+use kelpie_proto::store::{self, OriginRun, SnapshotPart, WatchResponse};
 use tokio::time::timeout;
 
 use super::Machine;
@@ -43,15 +43,19 @@ impl Watcher {
     fn next(&mut self) -> WatchResponse {
         let mut pieces = match self.snapshot.take().map_or_else(|| self.read(), Err) {
             Ok(changes) => {
-                let changes = changes.iter().map(Change::to_wire).collect();
-                return WatchResponse { revision: self.cursor.get(), snapshot: None, changes };
+                let runs = changes.chunk_by(|a, b| a.origin == b.origin).map(|run| OriginRun {
+                    first_revision: run[0].revision,
+                    origin: run[0].origin.as_deref().cloned(),
+                });
+                let (origins, changes) = (runs.collect(), changes.iter().map(Change::to_wire).collect());
+                return WatchResponse { revision: self.cursor.get(), snapshot: None, changes, origins };
             }
             Err(pieces) => pieces,
         };
         let part = SnapshotPart { entries: pieces.next().unwrap_or_default(), last: pieces.peek().is_none() };
         let revision = if part.last { self.cursor.get() } else { 0 };
         self.snapshot = (!part.last).then_some(pieces);
-        WatchResponse { revision, snapshot: Some(part), changes: Vec::new() }
+        WatchResponse { revision, snapshot: Some(part), ..WatchResponse::default() }
     }
 
     /// Moves the cursor past the next changes, or else past a snapshot.
