@@ -92,7 +92,7 @@ impl<C: Controller> Actor<C> {
         loop {
             let term = self.shared.leadership.term_visible_at(engine.view.revision());
             if let Some(term) = &term {
-                guarded(|| engine.settle(self.shared.now()))?;
+                self.shared.latencies.record(C::NAME, guarded(|| engine.settle(self.shared.now()))?);
                 self.plan_some(&mut engine, term)?;
             }
             let due = engine.next_due().filter(|_| term.is_some() && self.writes_in_flight < MAX_WRITES_IN_FLIGHT);
@@ -109,7 +109,7 @@ impl<C: Controller> Actor<C> {
                 }
                 Some(message) = messages.recv() => {
                     let now = self.shared.now();
-                    guarded(|| engine.call(|controller, view, wake| message(controller, view, now, wake)))?;
+                    guarded(|| engine.call(now, |controller, view, wake| message(controller, view, now, wake)))?;
                 }
                 Err(_) = &mut companion => return Err(Fault::Panicked),
                 update = mailbox.recv() => self.absorb(&mut engine, update.map_err(|_: RecvError| Fault::FellBehind)?)?,

@@ -159,6 +159,28 @@ impl Client {
             .members)
     }
 
+    /// How long the holder of a Lease has lately taken to reconcile.
+    pub async fn reconciles(&self, lease: &Key) -> Result<control::Reconciles, Error> {
+        let (namespace, name) = (lease.namespace.to_string(), lease.name.to_string());
+        let request = control::ReadReconcilesRequest { namespace, name };
+        self.ask_any(request, |mut control, request| async move { control.read_reconciles(request).await }).await
+    }
+
+    /// Unlike a call, a failure here moves nobody to another server: the report is not worth that.
+    pub(crate) async fn report_reconciles(&self, report: control::ReportReconcilesRequest) -> Result<(), ()> {
+        let mut control = ControlClient::new(self.endpoints.current().1);
+        let answer = tokio::time::timeout(READ_TIMEOUT, control.report_reconciles(self.request(report))).await;
+        answer.map_err(drop)?.map(drop).map_err(drop)
+    }
+
+    fn request<M>(&self, message: M) -> Request<M> {
+        let mut request = Request::new(message);
+        if let Some(header) = self.authorization() {
+            *request.metadata_mut() = MetadataMap::from_headers(HeaderMap::from_iter([(AUTHORIZATION, header)]));
+        }
+        request
+    }
+
     async fn read(&self, request: ReadRequest) -> Result<Value, Error> {
         let response = self.ask_any(request, |mut control, request| async move { control.read(request).await }).await?;
         if response.code >= 400 {
@@ -196,12 +218,8 @@ impl Client {
         F: Future<Output = Result<Response<R>, tonic::Status>>,
     {
         let (server, channel) = self.endpoints.current();
-        let mut request = Request::new(message);
-        if let Some(header) = self.authorization() {
-            *request.metadata_mut() = MetadataMap::from_headers(HeaderMap::from_iter([(AUTHORIZATION, header)]));
-        }
         let control = ControlClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let answer = match tokio::time::timeout(timeout, send(control, request)).await {
+        let answer = match tokio::time::timeout(timeout, send(control, self.request(message))).await {
             Ok(answer) => answer.map(Response::into_inner).map_err(Error::from),
             Err(_) => Err(Error::Unavailable(format!("no answer within {timeout:?}"))),
         };

@@ -67,6 +67,7 @@ mod connection;
 mod controller;
 mod event;
 mod kubeconfig;
+mod latency;
 mod leadership;
 mod manager;
 mod rest;

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::latency::Latencies;
 use crate::leadership::{Leadership, Role};
 use crate::{Client, Controller, Election, Feed, Now, Recorder, Subscription, Update, View, actor};
 
@@ -56,7 +57,8 @@ impl Manager {
             recorder: Recorder::new(self.client.clone(), &self.field_manager, ""),
             client: self.client.clone(),
             field_manager: self.field_manager,
-            leadership: Leadership::new(self.election),
+            leadership: Leadership::new(self.election.clone()),
+            latencies: Latencies::default(),
             view: watch::Sender::default(),
             mailboxes: broadcast::Sender::new(MAILBOX_UPDATES),
             started: Instant::now(),
@@ -67,6 +69,7 @@ impl Manager {
         tokio::select! {
             () = stop.cancelled() => {}
             () = run_while_leading(&shared, &self.controllers) => {}
+            () = shared.latencies.report(&self.client, &self.election.lease) => {}
             // Neither task returns. Without either, this process would hold leadership and do nothing.
             Some(Err(error)) = tasks.join_next() => std::panic::resume_unwind(Box::new(error)),
         }
@@ -91,6 +94,7 @@ pub(crate) struct Shared {
     pub field_manager: String,
     pub recorder: Recorder,
     pub leadership: Arc<Leadership>,
+    pub latencies: Latencies,
     /// Written only by `follow`, which sends to the mailboxes under the same lock.
     view: watch::Sender<View>,
     mailboxes: broadcast::Sender<Update>,

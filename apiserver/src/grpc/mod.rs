@@ -3,6 +3,7 @@
 mod history;
 mod lead;
 mod node;
+mod reconciles;
 mod stream;
 mod watch;
 mod write;
@@ -18,6 +19,7 @@ use kelpie_proto::control::{
     self, History, LeadRequest, LeadResponse, Liveness, ReadHistoryRequest, ReadRequest, ReadResponse,
     ReadUsageRequest, Usage,
 };
+use kelpie_proto::control::{ReadReconcilesRequest, Reconciles, ReportReconcilesRequest, ReportReconcilesResponse};
 use kelpie_proto::control::{WatchLivenessRequest, WatchRequest, WatchResponse, WriteRequest, WriteResponse};
 use kelpie_proto::node::node_link_server::{NodeLinkServer, SERVICE_NAME as NODE_LINK};
 use kelpie_proto::store::{MembersRequest, MembersResponse};
@@ -173,6 +175,21 @@ impl Control for Front {
         let _slot = self.server.limits.calls.enter().map_err(to_grpc)?;
         self.server.authorize(&user, &Attributes::Path { verb: "get", path: "/metrics" }).await.map_err(to_grpc)?;
         answer(self.server.link.store_members().await)
+    }
+
+    async fn report_reconciles(
+        &self,
+        request: Request<ReportReconcilesRequest>,
+    ) -> tonic::Result<Response<ReportReconcilesResponse>> {
+        let (user, request) = open(request)?;
+        let _slot = self.server.limits.calls.enter().map_err(to_grpc)?;
+        answer(reconciles::report(&self.server, &user, request).await.map(|()| ReportReconcilesResponse {}))
+    }
+
+    async fn read_reconciles(&self, request: Request<ReadReconcilesRequest>) -> tonic::Result<Response<Reconciles>> {
+        let (user, request) = open(request)?;
+        let _slot = self.server.limits.calls.enter().map_err(to_grpc)?;
+        answer(reconciles::read(&self.server, &user, request).await)
     }
 }
 

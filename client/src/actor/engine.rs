@@ -31,15 +31,15 @@ impl<C: Controller> Engine<C> {
     }
 
     pub fn observe(&mut self, change: &Change, now: Now) {
-        self.call(|controller, view, wake| controller.observe(change, view, now, wake));
+        self.call(now, |controller, view, wake| controller.observe(change, view, now, wake));
     }
 
     /// Runs some of the controller's code, and queues the keys that it wakes.
-    pub fn call(&mut self, code: impl FnOnce(&mut C, &View, &mut Wake<C::Key>)) {
+    pub fn call(&mut self, now: Now, code: impl FnOnce(&mut C, &View, &mut Wake<C::Key>)) {
         let mut wake = Wake::default();
         code(&mut self.controller, &self.view, &mut wake);
         wake.0.dedup();
-        wake.0.into_iter().for_each(|key| self.queue.wake(key));
+        wake.0.into_iter().for_each(|key| self.queue.wake(key, now.uptime));
     }
 
     pub fn take(&mut self, now: Now) -> Option<C::Key> {
@@ -69,14 +69,16 @@ impl<C: Controller> Engine<C> {
     }
 
     /// Releases the keys whose writes the view now reflects. This is what spares controllers any
-    /// bookkeeping of what they expect to see.
-    pub fn settle(&mut self, now: Now) {
+    /// bookkeeping of what they expect to see. Returns how long ago each of them was woken.
+    pub fn settle(&mut self, now: Now) -> Vec<Duration> {
+        let mut latencies = Vec::new();
         while let Some(seen) = self.unseen.first_entry().filter(|entry| *entry.key() <= self.view.revision()) {
             for Answered { key, writes, receipt } in seen.remove() {
-                self.call(|controller, _, wake| controller.settled(&key, &writes, &receipt.outcomes, wake));
-                self.queue.finish(key, receipt.outcomes.iter().all(Outcome::is_done), now.uptime);
+                self.call(now, |controller, _, wake| controller.settled(&key, &writes, &receipt.outcomes, wake));
+                latencies.push(self.queue.finish(key, receipt.outcomes.iter().all(Outcome::is_done), now.uptime));
             }
         }
+        latencies
     }
 
     /// The uptime at which a key may next be ready.

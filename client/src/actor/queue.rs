@@ -15,10 +15,10 @@ const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Default)]
 struct Entry {
-    /// Woken since it was last taken.
-    dirty: bool,
-    /// Taken and not yet finished.
-    held: bool,
+    /// When it was first woken since it was last taken.
+    dirty: Option<Duration>,
+    /// While it is taken and not yet finished, when it had been woken.
+    held: Option<Duration>,
     timer: Option<Duration>,
     failures: u32,
 }
@@ -37,11 +37,12 @@ impl<K> Default for Queue<K> {
 }
 
 impl<K: Clone + Ord + Hash> Queue<K> {
-    pub fn wake(&mut self, key: K) {
+    pub fn wake(&mut self, key: K, now: Duration) {
         let entry = self.entries.entry(key.clone()).or_default();
-        if !std::mem::replace(&mut entry.dirty, true) && !entry.held {
+        if entry.dirty.is_none() && entry.held.is_none() {
             self.ready.push_back(key);
         }
+        entry.dirty.get_or_insert(now);
     }
 
     /// Wakes the key after `delay`, unless it is taken before then or has an earlier timer.
@@ -61,19 +62,19 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         self.fire_timers(now);
         let key = self.ready.pop_front()?;
         let entry = self.entries.get_mut(&key).expect("a ready key has an entry");
-        (entry.dirty, entry.held) = (false, true);
+        entry.held = entry.dirty.take();
         if let Some(due) = entry.timer.take() {
             self.timers.remove(&(due, key.clone()));
         }
         Some(key)
     }
 
-    /// Releases a key that was taken. A failure wakes it again, later each time.
-    pub fn finish(&mut self, key: K, succeeded: bool, now: Duration) {
+    /// Releases a key that was taken. A failure wakes it again, later each time. Returns the time since it was woken.
+    pub fn finish(&mut self, key: K, succeeded: bool, now: Duration) -> Duration {
         let entry = self.entries.get_mut(&key).expect("a held key has an entry");
-        entry.held = false;
+        let woken = entry.held.take().unwrap_or(now);
         entry.failures = if succeeded { 0 } else { entry.failures.saturating_add(1) };
-        if entry.dirty {
+        if entry.dirty.is_some() {
             self.ready.push_back(key);
         } else if !succeeded {
             let delay = RETRY.after(entry.failures - 1);
@@ -81,6 +82,7 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         } else if entry.timer.is_none() {
             self.entries.remove(&key);
         }
+        now.saturating_sub(woken)
     }
 
     /// When [`Self::take`] may next yield a key; a time in the past if it can now.
@@ -92,7 +94,7 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         while self.timers.first().is_some_and(|(due, _)| *due <= now) {
             let (_, key) = self.timers.pop_first().expect("it was just looked at");
             self.entries.get_mut(&key).expect("a timed key has an entry").timer = None;
-            self.wake(key);
+            self.wake(key, now);
         }
     }
 }
@@ -108,20 +110,31 @@ mod tests {
     #[test]
     fn equal_keys_merge_and_never_run_together() {
         let mut queue = Queue::default();
-        ["a", "b", "a"].into_iter().for_each(|key| queue.wake(key));
+        ["a", "b", "a"].into_iter().for_each(|key| queue.wake(key, ms(0)));
         assert_eq!(queue.take(ms(0)), Some("a"));
-        queue.wake("a");
+        queue.wake("a", ms(0));
         assert_eq!([queue.take(ms(0)), queue.take(ms(0))], [Some("b"), None]);
         queue.finish("a", true, ms(0));
         assert_eq!(queue.take(ms(0)), Some("a"));
-        ["a", "b"].into_iter().for_each(|key| queue.finish(key, true, ms(0)));
+        ["a", "b"].into_iter().for_each(|key| _ = queue.finish(key, true, ms(0)));
         assert!(queue.entries.is_empty() && queue.next_due().is_none());
+    }
+
+    #[test]
+    fn a_reconcile_is_timed_from_its_first_wake() {
+        let mut queue = Queue::default();
+        [1, 2].into_iter().for_each(|at| queue.wake("a", ms(at)));
+        queue.take(ms(3));
+        queue.wake("a", ms(4));
+        assert_eq!(queue.finish("a", true, ms(6)), ms(5));
+        queue.take(ms(7));
+        assert_eq!(queue.finish("a", true, ms(8)), ms(4));
     }
 
     #[test]
     fn failures_back_off_until_one_success() {
         let mut queue = Queue::default();
-        queue.wake("a");
+        queue.wake("a", ms(0));
         let mut now = ms(0);
         for (succeeded, delay) in [(false, 0), (false, 5), (false, 10), (true, 1), (false, 0)] {
             assert_eq!(queue.take(now), Some("a"));
@@ -142,7 +155,7 @@ mod tests {
         queue.wake_in("a", Duration::MAX, ms(10));
         queue.finish("a", true, ms(10));
         assert_eq!(queue.next_due(), Some(MAX_DELAY + ms(10)));
-        queue.wake("a");
+        queue.wake("a", ms(0));
         assert_eq!((queue.take(ms(11)), queue.next_due()), (Some("a"), None));
     }
 }

@@ -102,15 +102,27 @@ impl Feed {
     /// The next update; the first one adds every object. This waits out any outage, and is cancel safe.
     pub async fn next(&mut self) -> Update {
         loop {
+            if let Ok(update) = self.try_next().await {
+                return update;
+            }
+        }
+    }
+
+    /// As [`Self::next`], but it also returns each failure. The next call tries again, after a pause.
+    pub async fn try_next(&mut self) -> Result<Update, Error> {
+        loop {
             match self.advance().await {
                 Ok(Some(update)) => {
                     if std::mem::take(&mut self.failures) >= FAILURES_BEFORE_WARNING {
                         tracing::info!("the watch is back");
                     }
-                    return update;
+                    return Ok(update);
                 }
                 Ok(None) => {}
-                Err(error) => self.fail(&error),
+                Err(error) => {
+                    self.fail(&error);
+                    return Err(error);
+                }
             }
         }
     }

@@ -65,7 +65,7 @@ impl<C: Controller> Driver<C> {
 
     /// Delivers what the controller's companion would.
     pub fn tell(&mut self, model: &Model, message: impl FnOnce(&mut C, &View, Now, &mut Wake<C::Key>)) {
-        self.engine.call(|controller, view, wake| message(controller, view, model.now(), wake));
+        self.engine.call(model.now(), |controller, view, wake| message(controller, view, model.now(), wake));
     }
 
     /// How far the model's clock must advance for the next timer to fire.
