@@ -14,6 +14,7 @@ mod command_line;
 mod containers;
 mod controllers;
 mod docs;
+mod explain;
 mod failover;
 mod local_cluster;
 mod nodes;

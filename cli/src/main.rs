@@ -5,6 +5,7 @@ mod chaos;
 mod demo;
 mod down;
 mod exit;
+mod explain;
 mod files;
 mod flags;
 mod folder;
@@ -47,6 +48,14 @@ enum Command {
     Up(up::Args),
     /// Stop a cluster started by `up`, and remove its containers.
     Down(down::Args),
+    /// Follow an object to the root cause of its trouble, and say what to do next.
+    Why(explain::ObjectArgs),
+    /// Show an object's owners and dependents, with the health of each.
+    Tree(explain::TreeArgs),
+    /// Show an object's recent changes: when, by whom, and which fields.
+    History(explain::HistoryArgs),
+    /// Serve a live, read-only web page about the cluster, on loopback.
+    Dashboard(explain::DashboardArgs),
     /// Show the store's leader, lag and size, and the health of each service.
     Status(operate::status::Args),
     /// List, promote, remove or replace the store's members.
@@ -108,6 +117,10 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Demo(args) => demo::run(args).await,
             Command::Up(args) => up::run(args).await,
             Command::Down(args) => down::run(args).await,
+            Command::Why(args) => explain::why(args).await,
+            Command::Tree(args) => explain::tree(args).await,
+            Command::History(args) => explain::history(args).await,
+            Command::Dashboard(args) => explain::dashboard(args).await,
             Command::Status(args) => operate::status::run(args).await,
             Command::Member(command) => operate::member::run(command).await,
             Command::Backup(args) => operate::backup::backup(args).await,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use kelpie_client::Kubeconfig;
 
+use crate::exit::Failure;
 use crate::folder::{Folder, FolderArgs};
 
 #[derive(clap::Args)]
@@ -25,6 +26,27 @@ impl TargetArgs {
             Folder::open(&self.folder.path()?)?.ensure_running()?;
         }
         Ok(Kubeconfig::load(&path)?)
+    }
+
+    /// Says which address was tried, and where it came from.
+    pub fn unreachable(&self, kubeconfig: &Kubeconfig, cause: &str) -> anyhow::Error {
+        let (addresses, path) = (kubeconfig.addresses.join(" or "), kubeconfig.path.display());
+        Failure::Unavailable.because(format!(
+            "cannot reach the cluster at {addresses}: {cause}\nThe address is from {path}, {}.",
+            self.origin()
+        ))
+    }
+
+    /// Why [`Self::kubeconfig_path`] is the one that it is.
+    fn origin(&self) -> &'static str {
+        let is_listed = std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
+        match (&self.kubeconfig, &self.folder.data_dir, Kubeconfig::default_path()) {
+            (Some(_), ..) => "named by --kubeconfig (or its variable)",
+            (_, Some(_), _) => "in the folder named by --data-dir (or its variable)",
+            (.., Some(_)) if is_listed => "named by KUBECONFIG",
+            (.., Some(_)) => "kubectl's default; --kubeconfig or --data-dir names another cluster",
+            (.., None) => "in the default data folder",
+        }
     }
 
     /// The data folder: the one named, or the one that holds the kubeconfig, or the default one.
