@@ -1,7 +1,13 @@
 //! Generates the stubs. `protox` stands in for `protoc`, so building needs no other tool.
 
 /// The other files in `kelpie/` are private to the store, which compiles them itself.
-const FILES: [&str; 4] = ["kelpie/store.proto", "kelpie/control.proto", "kelpie/node.proto", "kelpie/stream.proto"];
+const FILES: [&str; 5] = [
+    "kelpie/store.proto",
+    "kelpie/control.proto",
+    "kelpie/node.proto",
+    "kelpie/stream.proto",
+    "kelpie/enrolment.proto",
+];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     for file in FILES {

@@ -36,7 +36,7 @@ fn user(cluster: &Cluster, name: &str) -> Api {
 
 fn anonymous(cluster: &Cluster) -> Api {
     let ca_pem = Kubeconfig::load(&cluster.kubeconfig()).unwrap().credentials.ca_pem;
-    connect(cluster, 0, &Credentials { ca_pem, certificate_pem: String::new(), key_pem: String::new() })
+    connect(cluster, 0, &Credentials { ca_pem, ..Credentials::default() })
 }
 
 fn bearer(cluster: &Cluster, token: &str) -> Api {

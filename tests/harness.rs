@@ -2,7 +2,9 @@
 
 mod api;
 mod cluster;
+mod compose;
 mod containers;
+mod machine;
 mod objects;
 
 use std::path::PathBuf;
@@ -11,7 +13,9 @@ use std::time::{Duration, Instant};
 
 pub use self::api::{Api, MERGE, Watch};
 pub use self::cluster::Cluster;
+pub use self::compose::Compose;
 pub use self::containers::{BUSYBOX, RealCluster};
+pub use self::machine::{Machine, with_version};
 pub use self::objects::{config_map, deployment, is_ready, name, named, overlaid, pod, replica_set};
 
 /// Only a failing test waits this long, so it can be generous enough for a busy machine.
@@ -42,7 +46,7 @@ pub fn kelpie() -> Command {
 }
 
 /// A program that is deaf to the settings of whoever runs the tests.
-pub fn shielded(program: &str) -> Command {
+pub fn shielded(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("KELPIE_")) {
         command.env_remove(name);

@@ -1,4 +1,4 @@
-//! Tests of whole clusters, each a `kelpie up` of its own on loopback.
+//! Tests of whole clusters, most of them a `kelpie up` of their own on loopback.
 //!
 //! Those that need more than the toolchain are ignored by default, and say what they need.
 
@@ -11,11 +11,14 @@ mod admission;
 mod api_server;
 mod bench;
 mod command_line;
+mod compose;
 mod containers;
 mod controllers;
 mod docs;
 mod explain;
 mod failover;
+mod hosts;
+mod joining;
 mod local_cluster;
 mod nodes;
 mod operations;

@@ -13,16 +13,16 @@ use serde_json::{Value, json};
 
 use crate::access::{self, User};
 use crate::admission::system_priority_classes;
-use crate::cache::{self, TableName};
+use crate::cache::{self, Snapshot, TableName};
 use crate::server::{Server, Target};
 use crate::write::{Action, Caller, Draft, Write, new_uid};
 
 const NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
-const MANAGER: &str = "kelpie-apiserver";
+pub const MANAGER: &str = "kelpie-apiserver";
 const SERVICE: &str = "kubernetes";
 const SLICE_LABEL: &str = "kubernetes.io/service-name";
 const SKIP_MIRROR_LABEL: &str = "endpointslice.kubernetes.io/skip-mirror";
-/// How often a server shows that it lives, and restores what somebody has deleted.
+/// How often a server shows that it lives, restores what somebody has deleted, and looks for new store members.
 const INTERVAL: Duration = Duration::from_secs(3);
 /// A server that is silent for this long is taken out of the endpoints by the others.
 const MAX_SILENCE: Duration = Duration::from_secs(10);
@@ -39,6 +39,8 @@ pub async fn maintain(server: &Server, advertise: SocketAddr) {
             Err(status) => tracing::warn!(%status, "cannot yet ensure the cluster's built-in objects"),
         }
         reported = outcome.err();
+        // If the store does not answer, the next pass says so.
+        let _ = server.link.members().await;
         tokio::time::sleep(if server.bootstrapped.is_cancelled() { INTERVAL } else { RETRY_PAUSE }).await;
     }
 }
@@ -54,6 +56,12 @@ async fn pass(server: &Server, advertise: SocketAddr) -> Result<(), Status> {
     }
     restore(server, objects).await?;
     publish_endpoints(server, advertise).await
+}
+
+/// The API servers that are running.
+pub fn apiservers(snapshot: &Snapshot) -> Vec<SocketAddr> {
+    let endpoints = snapshot.get(&kinds::ENDPOINTS, "default", SERVICE).map(|endpoints| endpoints.lean_value());
+    endpoints.iter().flat_map(addresses).collect()
 }
 
 /// Creates what is missing, and gives roles and bindings back what they have lost.
@@ -81,7 +89,7 @@ async fn publish_endpoints(server: &Server, advertise: SocketAddr) -> Result<(),
     let current = draft.depend(&kinds::ENDPOINTS, "default", SERVICE).map(|endpoints| endpoints.lean_value());
     let listed: BTreeSet<SocketAddr> = current.iter().flat_map(addresses).collect();
     let beat_key = |address: &SocketAddr| format!("apiserver/{address}");
-    let silences = server.link.beat(beat_key(&advertise), listed.iter().map(beat_key).collect()).await?;
+    let silences = server.link.beat(vec![beat_key(&advertise)], listed.iter().map(beat_key).collect()).await?;
     let living = listed.iter().zip(silences).filter(|(_, silence)| *silence < MAX_SILENCE).map(|(address, _)| *address);
     let living: BTreeSet<SocketAddr> = living.chain([advertise]).collect();
     let subsets = subsets(&living);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kelpie_api::{FieldSelector, FieldTerm, Key, Name, Selector, Status, kinds};
+use kelpie_proto::identity::{FLEET_FIELD, fleet_of};
 
 use crate::access::Attributes;
 use crate::cache::{Change, Interest, Object, Scope, Snapshot};
@@ -59,7 +60,8 @@ impl Filter {
 
     pub fn check(&self, resource: &Resource) -> Result<(), Status> {
         let mut fields = self.fields.terms.iter().map(|term| term.field.as_str());
-        match fields.find(|&field| field != NAME && field != NAMESPACE && !resource.is_selectable(field)) {
+        let is_common = |field| [NAME, NAMESPACE].contains(&field) || field == FLEET_FIELD && resource.is(&kinds::POD);
+        match fields.find(|&field| !is_common(field) && !resource.is_selectable(field)) {
             Some(field) if resource.rules().is_some_and(|rules| rules.selectable_fields().next().is_none()) => Err(
                 Status::bad_request(format!("{field:?} is not a known field selector: only {NAME:?}, {NAMESPACE:?}")),
             ),
@@ -111,16 +113,17 @@ impl Filter {
         let mut deep = Vec::new();
         for term in &self.fields.terms {
             let value = match term.field.as_str() {
-                NAME => &object.key.name,
+                NAME => object.key.name.as_str(),
                 NAMESPACE => &object.key.namespace,
                 NODE if resource.is(&kinds::POD) => &object.node,
+                FLEET_FIELD if resource.is(&kinds::POD) => fleet_of(&object.node).unwrap_or_default(),
                 _ if resource.rules().is_some() && cannot_hold(object, term) => return false,
                 _ => {
                     deep.push(term);
                     continue;
                 }
             };
-            if (*value == term.value) != term.equal {
+            if (term.value == value) != term.equal {
                 return false;
             }
         }

@@ -11,6 +11,7 @@ mod bootstrap;
 mod cache;
 mod catalog;
 mod conversion;
+mod enrolment;
 mod filter;
 mod grpc;
 mod limits;
@@ -34,6 +35,7 @@ use kelpie_proto::{ClientAuth, Credentials, Endpoints, ListenError, TlsError};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use crate::enrolment::{Issuer, revocation};
 use crate::server::Server;
 
 pub struct Config {
@@ -52,6 +54,8 @@ pub struct Config {
     pub eviction_delay: Duration,
     /// Whether containers may be privileged, which makes them root on their node.
     pub allow_privileged: bool,
+    /// Without one, no machine can join through this server.
+    pub issuer: Option<Issuer>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -101,10 +105,13 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
         tokio::join!(background.link.follow(&background.cache), bootstrap::maintain(&background, config.advertise))
     }));
     let grpc = grpc::Front::new(server.clone());
+    let desk = Arc::new(enrolment::Desk::new(server.clone(), config.issuer, config.token_key_pem));
     let service = tower::service_fn(move |request| {
-        let (server, grpc) = (server.clone(), grpc.clone());
+        let (server, grpc, desk) = (server.clone(), grpc.clone(), desk.clone());
         async move {
-            Ok::<_, Infallible>(if grpc::Front::takes(&request) {
+            Ok::<_, Infallible>(if enrolment::Desk::takes(&request) {
+                desk.handle(request).await
+            } else if grpc::Front::takes(&request) {
                 grpc.handle(request).await
             } else {
                 rest::handle(server, request).await

@@ -25,13 +25,15 @@ const PREFIX: &str = "usage/";
 const MAX_REPORT_BYTES: usize = 1 << 20;
 
 impl Server {
-    pub async fn record_usage(&self, node: &str, report: &UsageReport) -> Result<(), Status> {
-        if report.encoded_len() > MAX_REPORT_BYTES {
+    pub async fn record_usage(&self, reports: &[UsageReport]) -> Result<(), Status> {
+        if reports.iter().any(|report| report.encoded_len() > MAX_REPORT_BYTES) {
             return Err(Status::bad_request(format!("a usage report may have at most {MAX_REPORT_BYTES} bytes")));
         }
-        self.link
-            .share(SoftValue { key: format!("{PREFIX}{node}"), value: report.encode_to_vec().into(), age_ms: 0 })
-            .await
+        let value = |report: &UsageReport| {
+            let key = format!("{PREFIX}{}", report.node.as_ref()?.name);
+            Some(SoftValue { key, value: report.encode_to_vec().into(), age_ms: 0 })
+        };
+        self.link.share(reports.iter().filter_map(value).collect()).await
     }
 
     /// The usage of one namespace's pods, or of all pods and nodes.

@@ -1,6 +1,7 @@
-//! The data folder of a cluster that runs under `kelpie up`. `docs/architecture.md` lists its contents.
+//! The data folder of `kelpie up` or `kelpie server`. `docs/architecture.md` lists its contents.
 
 use std::fs::{self, File, TryLockError};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -48,12 +49,29 @@ pub struct Record {
     pub nodes: Option<u16>,
     /// Where the cluster may have containers; none after `kelpie down`.
     runtime: Option<String>,
-    /// Where the store members listened at the last start, by id.
+    /// Where the store members were last known to listen.
     #[serde(default)]
     pub store_addresses: Vec<String>,
     /// The data has been restored into one member since the last start, so any number of others can join it.
     #[serde(default)]
     pub restored: bool,
+    /// Only in the folder of `kelpie server`, which runs one of each service, with the index 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<Server>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Server {
+    pub member_id: u64,
+    /// Names its controller-manager in the election.
+    pub name: String,
+    /// Where others reach its API server.
+    pub address: SocketAddr,
+    /// The other API servers, as last known.
+    pub peers: Vec<String>,
+    /// What a further server should be started with.
+    pub flags: Vec<String>,
 }
 
 impl Record {
@@ -66,6 +84,20 @@ impl Record {
         self.runtime.as_ref()?.parse().ok()
     }
 
+    /// The id of the member whose data is in `store-INDEX`.
+    pub fn member_id(&self, index: u16) -> u64 {
+        self.server.as_ref().filter(|_| !self.restored).map_or(index.into(), |server| server.member_id)
+    }
+
+    /// Those that run from this folder.
+    pub fn apiservers(&self) -> Vec<String> {
+        let local = |index| format!("127.0.0.1:{}", self.port.unwrap_or_default() + index);
+        match &self.server {
+            Some(server) => vec![server.address.to_string()],
+            None => (0..self.members.unwrap_or_default()).map(local).collect(),
+        }
+    }
+
     pub fn set_runtime(&mut self, runtime: Option<RuntimeKind>) {
         self.runtime = runtime.map(|runtime| runtime.to_string());
     }
@@ -73,6 +105,18 @@ impl Record {
 
 /// The sole right to run or change a cluster. The kernel releases it however its holder dies.
 pub struct Lock(#[expect(dead_code, reason = "the lock lasts as long as the file is open")] File);
+
+impl Lock {
+    /// `None` while another process has the folder.
+    pub fn try_on(folder: &Path) -> Result<Option<Self>> {
+        let handle = File::open(folder).with_context(|| format!("cannot open {}", folder.display()))?;
+        match handle.try_lock() {
+            Ok(()) => Ok(Some(Self(handle))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", folder.display())),
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Folder {
@@ -99,6 +143,7 @@ impl Folder {
                 runtime: None,
                 store_addresses: vec![],
                 restored: false,
+                server: None,
             };
             folder.save(&record)?;
         }
@@ -109,7 +154,7 @@ impl Folder {
 
     /// A cluster's folder, whether or not the cluster is running.
     pub fn open(path: &Path) -> Result<Self> {
-        let advice = "start one with `kelpie up`, or name its folder with --data-dir";
+        let advice = "start one with `kelpie up` or `kelpie server`, or name its folder with --data-dir";
         ensure!(
             Self::is_at(path),
             Failure::Unavailable.because(format!("{} holds no cluster; {advice}", path.display()))
@@ -132,22 +177,30 @@ impl Folder {
         })
     }
 
+    /// Clears what the last supervisor left, and notes this process as the new one.
+    pub fn begin_run(&self) -> Result<()> {
+        files::remove(&self.kubeconfig())?;
+        files::remove(&self.run_dir())?;
+        files::create_private_dir(&self.run_dir())?;
+        files::write_private(&self.pid_file("up"), format!("{}\n", std::process::id()), Durability::Disposable)
+    }
+
+    pub fn end_run(&self) -> Result<()> {
+        files::remove(&self.kubeconfig())?;
+        files::remove(&self.pid_file("up"))
+    }
+
     pub fn ensure_running(&self) -> Result<()> {
-        let stopped = format!("the cluster in {} is not running; start it with `kelpie up`", self.root.display());
+        let command = if self.record()?.server.is_some() { "server" } else { "up" };
+        let stopped =
+            format!("the cluster in {} is not running; start it with `kelpie {command}`", self.root.display());
         ensure!(self.try_lock()?.is_none(), Failure::Unavailable.because(stopped));
         Ok(())
     }
 
     /// `None` while the cluster is running.
     pub fn try_lock(&self) -> Result<Option<Lock>> {
-        let handle = File::open(&self.root).with_context(|| format!("cannot open {}", self.root.display()))?;
-        match handle.try_lock() {
-            Ok(()) => Ok(Some(Lock(handle))),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => {
-                Err(error).with_context(|| format!("cannot lock {}", self.root.display()))
-            }
-        }
+        Lock::try_on(&self.root)
     }
 
     pub fn record(&self) -> Result<Record> {
@@ -175,13 +228,16 @@ impl Folder {
     pub fn authority(&self) -> Result<Authority> {
         let (certificate, key) = (self.pki("ca.crt"), self.pki("ca.key"));
         if !certificate.exists() && self.record()?.members.is_none() {
-            let authority = Authority::generate()?;
-            files::write_private(&self.pki("token.key"), pki::generate_key_pem()?, Durability::Synced)?;
-            files::write_private(&key, &authority.key_pem, Durability::Synced)?;
-            // Last, since its presence stands for all three.
-            files::write_private(&certificate, &authority.certificate_pem, Durability::Synced)?;
+            self.save_keys(&Authority::generate()?, &pki::generate_key_pem()?)?;
         }
         Ok(Authority { certificate_pem: files::read_text(&certificate)?, key_pem: files::read_text(&key)? })
+    }
+
+    pub fn save_keys(&self, authority: &Authority, token_key_pem: &str) -> Result<()> {
+        files::write_private(&self.pki("token.key"), token_key_pem, Durability::Synced)?;
+        files::write_private(&self.pki("ca.key"), &authority.key_pem, Durability::Synced)?;
+        // Last, since its presence stands for all three.
+        files::write_private(&self.pki("ca.crt"), &authority.certificate_pem, Durability::Synced)
     }
 
     /// Removes all that Kelpie made, and then the folder unless something else is in it.

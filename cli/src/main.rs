@@ -1,7 +1,9 @@
 //! The `kelpie` binary: flags, set-up, supervision and terminal output. The work is in the other crates.
 
+mod agent;
 mod bench;
 mod chaos;
+mod control_plane;
 mod demo;
 mod down;
 mod exit;
@@ -9,14 +11,17 @@ mod explain;
 mod files;
 mod flags;
 mod folder;
+mod join;
 mod logs;
 mod operate;
 mod output;
 mod process;
 mod progress;
 mod rollout;
+mod server;
 mod services;
 mod target;
+mod token;
 mod up;
 
 use std::process::ExitCode;
@@ -46,8 +51,14 @@ enum Command {
     Demo(demo::Args),
     /// Run a whole cluster on this machine, in the foreground.
     Up(up::Args),
-    /// Stop a cluster started by `up`, and remove its containers.
+    /// Stop what runs from a data folder, and remove its containers.
     Down(down::Args),
+    /// Run one machine's share of the control plane: found a cluster, or join one.
+    Server(server::Args),
+    /// Run this machine as a node of a cluster, or simulate many nodes.
+    Agent(agent::Args),
+    /// Make or revoke a token with which machines join.
+    Token(token::Args),
     /// Follow an object to the root cause of its trouble, and say what to do next.
     Why(explain::ObjectArgs),
     /// Show an object's owners and dependents, with the health of each.
@@ -79,8 +90,6 @@ enum Command {
     Apiserver(services::ApiserverArgs),
     /// Run one controller-manager.
     ControllerManager(services::ControllerManagerArgs),
-    /// Run one node's agent.
-    Agent(services::AgentArgs),
     /// Print a script that completes commands and flags in a shell.
     #[command(alias = "completion")]
     Completions { shell: clap_complete::Shell },
@@ -117,6 +126,9 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Demo(args) => demo::run(args).await,
             Command::Up(args) => up::run(args).await,
             Command::Down(args) => down::run(args).await,
+            Command::Server(args) => server::run(args).await,
+            Command::Agent(args) => agent::run(args).await,
+            Command::Token(args) => token::run(args).await,
             Command::Why(args) => explain::why(args).await,
             Command::Tree(args) => explain::tree(args).await,
             Command::History(args) => explain::history(args).await,
@@ -131,7 +143,6 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Store(args) => services::store(args).await,
             Command::Apiserver(args) => services::apiserver(args).await,
             Command::ControllerManager(args) => services::controller_manager(args).await,
-            Command::Agent(args) => services::agent(args).await,
             Command::Completions { shell } => print_completions(shell),
         }
     });

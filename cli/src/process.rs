@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Resource, Rlimit, Signal};
@@ -73,6 +73,18 @@ pub async fn poll<T>(limit: Duration, mut check: impl FnMut() -> Option<T>) -> O
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }
+}
+
+/// By the wall clock, which unlike a timer goes on while the machine is suspended.
+pub async fn sleep_until(time: SystemTime) {
+    while let Ok(left) = time.duration_since(SystemTime::now()) {
+        tokio::time::sleep(left.min(Duration::from_secs(600))).await;
+    }
+}
+
+/// This machine's, in the lower case that names of objects need.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().to_lowercase()
 }
 
 /// Whether the process lives, and runs a program with the same file name as this one.

@@ -1,14 +1,15 @@
-//! The commands that run one service alone. `kelpie up` starts these as its children.
+//! The commands that run one service alone. `kelpie up` and `kelpie server` start these as its children.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use kelpie_apiserver::Ipv4Net;
-use kelpie_node_agent::RuntimeKind;
+use kelpie_apiserver::{Ipv4Net, Issuer};
 use kelpie_proto::Credentials;
+use kelpie_proto::pki::Authority;
 
+use crate::control_plane::{DEFAULT_CERTIFICATE_LIFETIME, parse_certificate_lifetime};
 use crate::files::read_text;
 use crate::process::stop_signal;
 
@@ -33,17 +34,28 @@ impl TlsArgs {
     }
 }
 
-/// `identity` holds both a certificate and its key.
+/// `identity` holds both a certificate and its key. It may be replaced at any time.
 pub fn read_credentials(ca: &Path, identity: &Path) -> Result<Credentials> {
-    let identity = read_text(identity)?;
-    Ok(Credentials { ca_pem: read_text(ca)?, certificate_pem: identity.clone(), key_pem: identity })
+    let (pem, file) = (read_text(identity)?, Some(identity.to_owned()));
+    Ok(Credentials { ca_pem: read_text(ca)?, certificate_pem: pem.clone(), key_pem: pem, file })
+}
+
+fn read_duration(text: &str) -> Option<Duration> {
+    let written = text.parse().map(jiff::SignedDuration::from_secs).or_else(|_| text.parse::<jiff::SignedDuration>());
+    written.ok()?.try_into().ok()
+}
+
+/// Of a token or a certificate: a duration, or days as in `30d`. No CA lasts longer than the limit.
+pub fn parse_lifetime(text: &str) -> Result<Duration, String> {
+    let days = |count: u32| Duration::from_secs(u64::from(count) * 24 * 3600);
+    let lifetime = text.strip_suffix('d').map_or_else(|| read_duration(text), |count| count.parse().ok().map(days));
+    let lifetime = lifetime.filter(|lifetime| (Duration::from_secs(1)..=days(3650)).contains(lifetime));
+    lifetime.ok_or_else(|| "expected a duration such as 30m, 12h or 7d, from 1s to 3650d".to_owned())
 }
 
 /// `500ms`, `5s` or `1m30s`; a bare number is seconds. At most a day, which no timer overflows on.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let written = text.parse().map(jiff::SignedDuration::from_secs).or_else(|_| text.parse::<jiff::SignedDuration>());
-    let duration = written.ok().and_then(|duration| Duration::try_from(duration).ok());
-    let duration = duration.filter(|duration| *duration <= Duration::from_secs(24 * 3600));
+    let duration = read_duration(text).filter(|duration| *duration <= Duration::from_secs(24 * 3600));
     duration.ok_or_else(|| "expected a duration such as 500ms, 5s or 2m, of a day at most".to_owned())
 }
 
@@ -158,13 +170,32 @@ pub struct ApiserverArgs {
     #[arg(long, env = "KELPIE_ALLOW_PRIVILEGED", value_name = "BOOL", num_args = 0..=1, default_value_t = false, default_missing_value = "true")]
     allow_privileged: bool,
 
+    /// The CA's private key. With it, machines can join through this server.
+    #[arg(long, value_name = "FILE", requires = "cluster_id")]
+    ca_key: Option<PathBuf>,
+
+    /// With --ca-key: the id with which joining nodes label their containers.
+    #[arg(long, value_name = "ID", requires = "ca_key")]
+    cluster_id: Option<String>,
+
+    /// How long the certificates of joining nodes last.
+    #[arg(long, value_name = "DURATION", default_value = DEFAULT_CERTIFICATE_LIFETIME, value_parser = parse_certificate_lifetime)]
+    certificate_lifetime: Duration,
+
     #[command(flatten)]
     tls: TlsArgs,
 }
 
 pub async fn apiserver(args: ApiserverArgs) -> Result<()> {
+    let (credentials, ca_key) = (args.tls.load()?, args.ca_key.as_deref().map(read_text).transpose()?);
+    let issuer = ca_key.zip(args.cluster_id).map(|(key_pem, cluster_id)| Issuer {
+        cluster_id,
+        authority: Authority { certificate_pem: credentials.ca_pem.clone(), key_pem },
+        lifetime: args.certificate_lifetime,
+    });
     let config = kelpie_apiserver::Config {
-        credentials: args.tls.load()?,
+        credentials,
+        issuer,
         listen: args.listen,
         advertise: args.advertise.unwrap_or(args.listen),
         store: args.store,
@@ -211,65 +242,6 @@ pub async fn controller_manager(args: ControllerManagerArgs) -> Result<()> {
     Ok(kelpie_controller_manager::run(config, stop_signal()?).await?)
 }
 
-#[derive(clap::Args)]
-pub struct AgentArgs {
-    /// The node's name.
-    #[arg(long, env = "KELPIE_NAME")]
-    name: String,
-
-    /// Labels the cluster's containers; the agent touches no others.
-    #[arg(long, env = "KELPIE_CLUSTER_ID", value_name = "ID")]
-    cluster_id: String,
-
-    /// This node's own folder.
-    #[arg(long, env = "KELPIE_DATA_DIR", value_name = "DIR")]
-    data_dir: PathBuf,
-
-    /// The API servers.
-    #[arg(
-        long,
-        env = "KELPIE_APISERVER",
-        value_name = "HOST:PORT",
-        value_delimiter = ',',
-        default_value = "127.0.0.1:6443"
-    )]
-    apiserver: Vec<String>,
-
-    /// What runs the pods: docker, cri or simulated.
-    #[arg(long, env = "KELPIE_RUNTIME")]
-    runtime: RuntimeKind,
-
-    /// Give pods no route out of this machine.
-    #[arg(long, env = "KELPIE_ISOLATED")]
-    isolated: bool,
-
-    /// Have the cluster's DNS refuse names outside the cluster, in place of asking this machine's name servers.
-    #[arg(long, env = "KELPIE_NO_DNS_FORWARDING")]
-    no_dns_forwarding: bool,
-
-    /// The addresses that Services get.
-    #[arg(long, env = "KELPIE_SERVICE_RANGE", value_name = "CIDR", default_value = SERVICE_RANGE)]
-    service_range: Ipv4Net,
-
-    #[command(flatten)]
-    tls: TlsArgs,
-}
-
-pub async fn agent(args: AgentArgs) -> Result<()> {
-    let config = kelpie_node_agent::Config {
-        credentials: args.tls.load()?,
-        node_name: args.name,
-        cluster_id: args.cluster_id,
-        data_dir: args.data_dir,
-        api_servers: args.apiserver,
-        runtime: args.runtime,
-        isolated: args.isolated,
-        service_range: args.service_range,
-        forward_dns: !args.no_dns_forwarding,
-    };
-    Ok(kelpie_node_agent::run(config, stop_signal()?).await?)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -285,6 +257,11 @@ mod tests {
             ("soon", None),
         ] {
             assert_eq!(parse_duration(text).ok(), millis.map(Duration::from_millis), "{text}");
+        }
+        for (text, seconds) in
+            [("7d", Some(604_800)), ("36h", Some(129_600)), ("0", None), ("3651d", None), ("d", None)]
+        {
+            assert_eq!(parse_lifetime(text).ok(), seconds.map(Duration::from_secs), "{text}");
         }
     }
 }

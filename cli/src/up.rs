@@ -8,23 +8,23 @@ mod runtime;
 mod supervisor;
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use kelpie_client::Client;
 use kelpie_node_agent::RuntimeKind;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::apply::Manifests;
 use self::layout::Layout;
 pub use self::runtime::RuntimeChoice;
-pub use self::supervisor::Role;
-use self::supervisor::Supervisor;
+pub use self::supervisor::{Echo, Role, Service, Supervisor};
+use crate::control_plane::{ControlPlane, Settings};
 use crate::exit::Failure;
-use crate::files::{self, Durability};
+use crate::files;
 use crate::folder::{Folder, FolderArgs, Lock, Record};
-use crate::services::{DEFAULT_EVICTION_DELAY, DEFAULT_NODE_GRACE, parse_duration, parse_node_grace, parse_pod_range};
 use crate::{down, process};
 
 const DEFAULT_NODES: u16 = 3;
@@ -60,25 +60,8 @@ pub struct Args {
     #[arg(long, env = "KELPIE_NO_DNS_FORWARDING")]
     no_dns_forwarding: bool,
 
-    /// How long an agent may be silent before its node is not ready.
-    #[arg(long, env = "KELPIE_NODE_GRACE", value_name = "DURATION", default_value = DEFAULT_NODE_GRACE, value_parser = parse_node_grace)]
-    node_grace: Duration,
-
-    /// The addresses that are divided among nodes for their pods, a /24 each.
-    #[arg(long, env = "KELPIE_POD_RANGE", value_name = "CIDR", default_value_t = kelpie_controller_manager::Config::DEFAULT_POD_RANGE, value_parser = parse_pod_range)]
-    pod_range: kelpie_controller_manager::Ipv4Net,
-
-    /// How long new pods stay on a node that is not ready, unless they say otherwise.
-    #[arg(long, env = "KELPIE_EVICTION_DELAY", value_name = "DURATION", default_value = DEFAULT_EVICTION_DELAY, value_parser = parse_duration)]
-    eviction_delay: Duration,
-
-    /// Admit privileged containers, which are root on this machine.
-    #[arg(long, env = "KELPIE_ALLOW_PRIVILEGED")]
-    allow_privileged: bool,
-
-    /// Above this size, the store takes only writes that free space.
-    #[arg(long, env = "KELPIE_QUOTA_BYTES", value_name = "BYTES", default_value_t = kelpie_store::DEFAULT_QUOTA_BYTES)]
-    quota_bytes: u64,
+    #[command(flatten)]
+    settings: Settings,
 
     /// A manifest to apply once the cluster is up, or a folder of them. May be repeated.
     #[arg(short, long = "filename", env = "KELPIE_FILENAME", value_name = "FILE")]
@@ -102,6 +85,7 @@ pub struct Cluster {
     pub runtime: RuntimeKind,
     pub summary: String,
     supervisor: Supervisor,
+    renewal: AbortOnDropHandle<()>,
     _lock: Lock,
 }
 
@@ -111,10 +95,7 @@ impl Cluster {
     pub async fn start(args: &Args, stop: &CancellationToken) -> Result<Option<Self>> {
         let manifests = Manifests::read(&args.files).map_err(|error| Failure::BadInput.because(error))?;
         let (folder, lock) = Folder::claim(&args.folder.path()?)?;
-        files::remove(&folder.kubeconfig())?;
-        files::remove(&folder.run_dir())?;
-        files::create_private_dir(&folder.run_dir())?;
-        files::write_private(&folder.pid_file("up"), format!("{}\n", std::process::id()), Durability::Disposable)?;
+        folder.begin_run()?;
 
         let mut record = folder.record()?;
         let layout = decide(args, &folder, &record).await?;
@@ -132,19 +113,22 @@ impl Cluster {
         layout.remember(&mut record);
         folder.save(&record)?;
 
-        let admin = layout.admin()?;
+        let (plane, apiservers) = (layout.plane.clone(), layout.apiservers.clone());
+        let certified: Vec<_> = services.iter().map(|service| (service.role, service.index)).collect();
+        let renewal = tokio::spawn(async move { plane.keep_renewed(&certified, || apiservers.clone()).await });
         let mut cluster = Self {
-            client: Client::new(&layout.apiservers, &admin)?,
+            client: Client::new(&layout.apiservers, &layout.plane.admin()?)?,
             runtime: layout.runtime,
             summary: layout.to_string(),
-            supervisor: Supervisor::start(&folder, services),
+            supervisor: Supervisor::start(&folder, services, Echo::Errors),
+            renewal: AbortOnDropHandle::new(renewal),
             folder,
             _lock: lock,
         };
         let prepare = async {
             readiness::wait(&cluster.client, &layout, retired_nodes).await?;
             manifests.apply(&cluster.client).await?;
-            files::write_private(&cluster.folder.kubeconfig(), layout.kubeconfig(&admin), Durability::Disposable)
+            layout.plane.write_kubeconfig(&layout.apiservers)
         };
         let ready = tokio::select! {
             prepared = prepare => prepared.map(|()| true),
@@ -161,14 +145,20 @@ impl Cluster {
 
     /// Stops the services. Pods keep running, as they do through any outage of the control plane.
     pub async fn stop(self) -> Result<()> {
+        self.renewal.abort();
         self.supervisor.stop().await;
-        files::remove(&self.folder.kubeconfig())?;
-        files::remove(&self.folder.pid_file("up"))
+        self.folder.end_run()
     }
 }
 
 /// Settles what the flags leave open.
 async fn decide(args: &Args, folder: &Folder, record: &Record) -> Result<Layout> {
+    if record.server.is_some() && !record.restored {
+        bail!(
+            "{} is a server's folder; start it with `kelpie server`, or choose another --data-dir",
+            folder.root().display()
+        );
+    }
     // Starting empty would have the agents remove every running pod.
     if record.members.is_some() && folder.numbered("store")?.is_empty() {
         bail!(
@@ -189,9 +179,13 @@ async fn decide(args: &Args, folder: &Folder, record: &Record) -> Result<Layout>
     let loopback = |ports: std::ops::Range<u32>| ports.map(|port| format!("127.0.0.1:{port}")).collect();
     Ok(Layout {
         runtime: runtime::choose(args.runtime, record.runtime(), nodes).await?,
-        authority: folder.authority()?,
-        folder: folder.clone(),
-        cluster_id: record.id.clone(),
+        plane: ControlPlane {
+            authority: folder.authority()?,
+            folder: folder.clone(),
+            cluster_id: record.id.clone(),
+            settings: args.settings.clone(),
+            hosts: Vec::new(),
+        },
         port: apiservers.start.try_into()?,
         apiservers: loopback(apiservers),
         stores: loopback(stores),

@@ -79,28 +79,40 @@ impl Event {
     }
 }
 
+/// Who reports an Event.
+#[derive(Clone, Default)]
+struct Source {
+    component: Name,
+    host: Name,
+}
+
 /// Hands Events to a background task.
 #[derive(Clone)]
 pub struct Recorder {
-    queue: mpsc::Sender<(Name, Event)>,
-    component: Name,
+    queue: mpsc::Sender<(Source, Event)>,
+    source: Source,
 }
 
 impl Recorder {
     /// Starts a task that lives as long as any clone does. `host` is the node's name, if this is an agent.
     pub fn new(client: Client, component: &str, host: &str) -> Self {
         let (queue, events) = mpsc::channel(MAX_QUEUED);
-        tokio::spawn(flush(events, Writer::new(client, component), Ledger::new(host)));
-        Self { queue, component: component.into() }
+        tokio::spawn(flush(events, Writer::new(client, component), Ledger::default()));
+        Self { queue, source: Source { component: component.into(), host: host.into() } }
     }
 
     /// Shares this recorder's queue and limits.
     pub fn for_component(&self, component: &str) -> Self {
-        Self { queue: self.queue.clone(), component: component.into() }
+        Self { queue: self.queue.clone(), source: Source { component: component.into(), ..self.source.clone() } }
+    }
+
+    /// Likewise, for another node of the same agent.
+    pub fn for_host(&self, host: &str) -> Self {
+        Self { queue: self.queue.clone(), source: Source { host: host.into(), ..self.source.clone() } }
     }
 
     pub fn record(&self, event: Event) {
-        let _ = self.queue.try_send((self.component.clone(), event));
+        let _ = self.queue.try_send((self.source.clone(), event));
     }
 
     /// How many more Events would be taken now.
@@ -109,14 +121,14 @@ impl Recorder {
     }
 }
 
-async fn flush(mut events: mpsc::Receiver<(Name, Event)>, writer: Writer, mut ledger: Ledger) {
+async fn flush(mut events: mpsc::Receiver<(Source, Event)>, writer: Writer, mut ledger: Ledger) {
     while let Some(first) = events.recv().await {
         tokio::time::sleep(FLUSH_DELAY).await;
         let now = Timestamp::now();
         let waiting = std::iter::once(first).chain(std::iter::from_fn(|| events.try_recv().ok()));
         let (noted, writes): (Vec<Event>, Vec<Write>) = waiting
             .take(MAX_QUEUED)
-            .filter_map(|(component, event)| ledger.note(&component, &event, now).map(|write| (event, write)))
+            .filter_map(|(source, event)| ledger.note(&source, &event, now).map(|write| (event, write)))
             .take(MAX_PER_FLUSH)
             .unzip();
         for (event, outcome) in noted.iter().zip(writer.write_all(&writes).await) {
@@ -129,8 +141,8 @@ async fn flush(mut events: mpsc::Receiver<(Name, Event)>, writer: Writer, mut le
 }
 
 /// Decides what each Event becomes: a new object, a higher count on an earlier one, or nothing.
+#[derive(Default)]
 struct Ledger {
-    host: Name,
     /// The name and count of the object that stands for each distinct Event.
     series: Recent<Event, (Name, u32)>,
     /// For each object and reason, the second at which its allowance is full again.
@@ -139,11 +151,7 @@ struct Ledger {
 }
 
 impl Ledger {
-    fn new(host: &str) -> Self {
-        Self { host: host.into(), series: Recent::default(), full_at: Recent::default(), last_suffix: 0 }
-    }
-
-    fn note(&mut self, component: &str, event: &Event, now: Timestamp) -> Option<Write> {
+    fn note(&mut self, Source { component, host }: &Source, event: &Event, now: Timestamp) -> Option<Write> {
         let Event { subject, reason, message, .. } = event;
         let allowance = (subject.uid.clone(), *reason);
         let full_at = self.full_at.remove(&allowance).unwrap_or_default().max(now.as_second());
@@ -172,9 +180,9 @@ impl Ledger {
             "type": if event.warning { "Warning" } else { "Normal" },
             "reason": reason,
             "message": message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)],
-            "source": {"component": component, "host": self.host},
+            "source": {"component": component, "host": host},
             "reportingComponent": component,
-            "reportingInstance": self.host,
+            "reportingInstance": host,
             "count": 1,
             "firstTimestamp": time,
             "lastTimestamp": time,
@@ -225,9 +233,9 @@ mod tests {
 
     #[test]
     fn a_repeat_raises_the_count_of_the_first() {
-        let mut ledger = Ledger::new("");
+        let mut ledger = Ledger::default();
         let [first, again, other] =
-            ["a", "a", "b"].map(|text| ledger.note("test", &event("1", "X", text), second(1)).unwrap());
+            ["a", "a", "b"].map(|text| ledger.note(&Source::default(), &event("1", "X", text), second(1)).unwrap());
         assert_eq!((again.verb, &again.body["count"]), (Verb::MergePatch, &json!(2)));
         assert_eq!(first.body["metadata"]["name"], again.key.name.as_str());
         assert_ne!(first.body["metadata"]["name"], other.body["metadata"]["name"]);
@@ -235,12 +243,12 @@ mod tests {
 
     #[test]
     fn a_noisy_object_is_limited_and_silences_nothing_else() {
-        let mut ledger = Ledger::new("");
+        let mut ledger = Ledger::default();
         let noise = event("1", "BackOff", "again");
-        assert_eq!((0..100).filter_map(|_| ledger.note("test", &noise, second(1))).count(), BURST as usize);
-        assert!(ledger.note("test", &event("1", "Killing", ""), second(1)).is_some());
-        assert!(ledger.note("test", &event("2", "BackOff", "again"), second(1)).is_some());
-        assert_eq!(ledger.note("test", &noise, second(1 + REFILL_SECONDS)).unwrap().body["count"], 101);
+        assert_eq!((0..100).filter_map(|_| ledger.note(&Source::default(), &noise, second(1))).count(), BURST as usize);
+        assert!(ledger.note(&Source::default(), &event("1", "Killing", ""), second(1)).is_some());
+        assert!(ledger.note(&Source::default(), &event("2", "BackOff", "again"), second(1)).is_some());
+        assert_eq!(ledger.note(&Source::default(), &noise, second(1 + REFILL_SECONDS)).unwrap().body["count"], 101);
     }
 
     #[test]

@@ -62,8 +62,7 @@ impl Kubeconfig {
             return Err(ConfigError { path: "~/.kube/config".into(), cause });
         };
         let dir = Path::new(SERVICE_ACCOUNT_DIR);
-        let credentials =
-            Credentials { ca_pem: read(&dir.join("ca.crt"))?, certificate_pem: String::new(), key_pem: String::new() };
+        let credentials = Credentials { ca_pem: read(&dir.join("ca.crt"))?, ..Credentials::default() };
         Ok(Self {
             path: dir.to_owned(),
             addresses: vec![format!("{host}:{port}")],
@@ -110,6 +109,7 @@ impl Kubeconfig {
                 ca_pem,
                 certificate_pem: pem(user, "client-certificate")?,
                 key_pem: pem(user, "client-key")?,
+                file: None,
             },
             namespace: context["namespace"].as_str().unwrap_or("default").to_owned(),
             server_name: cluster["tls-server-name"].as_str().map(str::to_owned),

@@ -65,6 +65,7 @@ mod actor;
 mod cache;
 mod connection;
 mod controller;
+mod discovery;
 mod event;
 mod kubeconfig;
 mod latency;

@@ -13,8 +13,6 @@ pub enum Error {
     Runtime(String),
     #[error("cannot use {}: {cause}", path.display())]
     Folder { path: PathBuf, cause: std::io::Error },
-    #[error(transparent)]
-    Tls(#[from] kelpie_proto::TlsError),
 }
 
 impl Error {

@@ -27,5 +27,6 @@ pub use agent::{Config, run};
 pub use cleanup::{check_runtime, kill_node, remove_cluster};
 pub use error::Error;
 pub use image::local_image;
-pub use network::check_networking;
+pub use machine::{address_towards, primary_address};
+pub use network::{check_networking, remove_routes, route_to_pods};
 pub use runtime::RuntimeKind;

@@ -68,7 +68,7 @@ pub async fn address_towards(peer: &str) -> io::Result<IpAddr> {
     Ok(socket.local_addr()?.ip())
 }
 
-/// This machine's address on the segment of its default route.
+/// This machine's address on the segment of its default route; without such a route, its lowest but loopback.
 pub fn primary_address() -> Option<IpAddr> {
     primary_address_in(&read("/proc/net/route"), &read("/proc/net/fib_trie")).map(IpAddr::V4)
 }
@@ -93,11 +93,11 @@ fn primary_address_in(routes: &str, trie: &str) -> Option<Ipv4Addr> {
     let gateway = routes.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [_, "00000000", gateway, ..] => hex(gateway),
         _ => None,
-    })?;
+    });
     let entries = trie.lines().zip(trie.lines().skip(1)).filter(|(_, next)| next.trim() == "/32 host LOCAL");
     let own = entries.filter_map(|(line, _)| line.split_whitespace().last()?.parse::<Ipv4Addr>().ok());
     // The nearest to the gateway shares the longest prefix with it.
-    own.filter(|address| !address.is_loopback()).min_by_key(|address| address.to_bits() ^ gateway)
+    own.filter(|address| !address.is_loopback()).min_by_key(|address| address.to_bits() ^ gateway.unwrap_or(0))
 }
 
 /// A turn at something that all agents on this machine share. It is a name in the abstract socket
@@ -130,6 +130,7 @@ mod tests {
         let trie =
             ["127.0.0.1", "172.17.0.1", "10.1.0.7"].map(|address| format!("  |-- {address}\n     /32 host LOCAL\n"));
         assert_eq!(primary_address_in(&routes, &trie.concat()), Some(Ipv4Addr::new(10, 1, 0, 7)));
-        assert_eq!(primary_address_in("Iface Destination Gateway\n", &trie.concat()), None);
+        assert_eq!(primary_address_in("Iface Destination Gateway\n", &trie.concat()), Some(Ipv4Addr::new(10, 1, 0, 7)));
+        assert_eq!(primary_address_in("Iface Destination Gateway\n", &trie[0]), None);
     }
 }

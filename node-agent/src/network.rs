@@ -4,6 +4,7 @@
 //! if it dies. The rules live in the kernel, so traffic keeps flowing meanwhile.
 
 mod bridge;
+mod bystander;
 mod dns;
 mod routes;
 mod rules;
@@ -16,6 +17,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
@@ -24,6 +26,7 @@ use kelpie_client::{Backoff, Client, Feed, Subscription, Update, View};
 use tokio::sync::watch;
 
 pub(crate) use self::bridge::{allow_hairpins, prepare_bridge, route_services};
+pub use self::bystander::{remove_routes, route_to_pods};
 pub(crate) use self::dns::DOMAIN;
 use self::routes::Machines;
 use self::rules::Table;
@@ -93,10 +96,15 @@ pub(crate) async fn remove(cluster: &str) -> io::Result<()> {
     tools::nft(&rules::removal(cluster)).await
 }
 
+/// Fails while another process on this machine looks after the cluster's network.
+fn take_ownership(cluster: &str) -> io::Result<UnixDatagram> {
+    machine::try_lock(&format!("network/{cluster}"))
+}
+
 /// Waits to become the machine's owner, and then keeps its network in step with the cluster.
 pub(crate) async fn run(client: Client, settings: Settings) -> Infallible {
     let _ownership = loop {
-        match machine::try_lock(&format!("network/{}", settings.cluster)) {
+        match take_ownership(&settings.cluster) {
             Ok(held) => break held,
             Err(_) => tokio::time::sleep(TAKEOVER_POLL).await,
         }

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 pub use self::heartbeat::beat;
 pub use self::registration::keep_registered;
 pub use self::troubles::{Troubles, look_for_troubles};
-pub use self::usage::report_usage;
+pub use self::usage::{UsageSender, report_usage};
 use crate::machine;
 use crate::runtime::{Owner, RuntimeKind, SharedRuntime, Simulated};
 use crate::sources::Sources;
@@ -39,8 +39,15 @@ pub struct Node {
     pub sources: Sources,
     /// The Node in the API. The outer `None` lasts until the first list. Only the agent's watch writes it, and `view`.
     pub object: watch::Sender<Option<Option<Arc<Object>>>>,
-    /// The node's pods and, unless it is simulated, all Services.
-    pub view: Mutex<Option<View>>,
+    /// The pods of all the agent's nodes and, unless they are simulated, all Services.
+    pub view: Arc<Mutex<Option<View>>>,
+    pub standing: Standing,
+}
+
+/// How the node came into the cluster. See [`crate::Config`].
+pub struct Standing {
+    pub machine: Option<String>,
+    pub fleet: Option<String>,
 }
 
 impl Node {

@@ -10,14 +10,14 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use kelpie_api::pod::Pod;
 use kelpie_client::Backoff;
-use kelpie_proto::identity::APISERVER_HOST;
 use kelpie_proto::stream::call::What;
 use kelpie_proto::stream::streams_client::StreamsClient;
 use kelpie_proto::stream::{Call, ListenRequest, Logs, Output, Pickup, Process, input, output};
-use kelpie_proto::{Credentials, MAX_MESSAGE_BYTES};
+use kelpie_proto::{Endpoints, MAX_MESSAGE_BYTES};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 
+use crate::agent::Nodes;
 use crate::node::Node;
 use crate::runtime::{Container, Inputs, Observed, Outputs, RuntimeError, Sandbox, State};
 
@@ -29,34 +29,42 @@ const MAX_QUEUED: usize = 8;
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 
 /// Runs for ever.
-pub async fn listen(node: &Arc<Node>, api_servers: &[String], credentials: &Credentials) {
+pub async fn listen(nodes: &Nodes, servers: &Endpoints) {
     let slots = &Arc::new(Semaphore::new(MAX_CALLS));
     let listen_to = async |address: &String| {
         let mut failures = 0_u32;
         loop {
             let started = tokio::time::Instant::now();
-            let error = take_calls(node, address, credentials, slots).await.err();
+            let error = take_calls(nodes, servers, address, slots).await.err();
             tracing::debug!(address, ?error, "no longer listening for calls");
             failures = if started.elapsed() > STABLE_AFTER { 1 } else { failures.saturating_add(1) };
             tokio::time::sleep(Backoff::RECONNECT.after(failures)).await;
         }
     };
-    join_all(api_servers.iter().map(listen_to)).await;
+    let mut addresses = servers.addresses();
+    loop {
+        // Calls that are being answered have connections of their own, and go on.
+        addresses = tokio::select! {
+            changed = servers.changed_from(&addresses) => changed,
+            _ = join_all(addresses.iter().map(listen_to)) => return,
+        };
+    }
 }
 
 async fn take_calls(
-    node: &Arc<Node>,
+    nodes: &Nodes,
+    servers: &Endpoints,
     address: &str,
-    credentials: &Credentials,
     slots: &Arc<Semaphore>,
 ) -> Result<(), tower::BoxError> {
-    let shared = node.client.endpoints().channel_to(address).ok_or("the address is not an API server's")?;
-    let mut calls =
-        StreamsClient::new(shared).listen(ListenRequest { node: node.name().to_owned() }).await?.into_inner();
+    let shared = servers.channel_to(address).ok_or("the address is not an API server's")?;
+    let (first, _) = nodes.first_key_value().ok_or("the agent has no node")?;
+    let mut calls = StreamsClient::new(shared).listen(ListenRequest { node: first.to_string() }).await?.into_inner();
     while let Some(call) = calls.message().await? {
+        let Some(workers) = nodes.get(call.node.as_str()) else { continue };
         // A user who stops reading fills the connection's window. Heartbeats must not be behind that.
-        let own = kelpie_proto::channel(address, APISERVER_HOST, credentials)?;
-        let (node, slot) = (node.clone(), slots.clone().try_acquire_owned());
+        let own = servers.own_channel(address);
+        let (node, slot) = (workers.node.clone(), slots.clone().try_acquire_owned());
         tokio::spawn(async move {
             let observed = node.runtime.observe(&call.pod_uid).await;
             let task = match (&slot, &observed) {

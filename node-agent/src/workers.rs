@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use kelpie_api::{Name, kinds};
-use kelpie_client::{Object, Update};
+use kelpie_client::Object;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Notify;
@@ -25,8 +25,8 @@ const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 const RESTART_DELAY: Duration = Duration::from_secs(5);
 
 pub struct Workers {
-    node: Arc<Node>,
-    /// By UID. The node's view changes only under this lock, so a pod is in both or is an orphan.
+    pub node: Arc<Node>,
+    /// By UID.
     pods: Mutex<HashMap<Name, Arc<Context>>>,
     sweep_now: Notify,
     stop: CancellationToken,
@@ -37,26 +37,33 @@ impl Workers {
         Arc::new(Self { node, pods: Mutex::default(), sweep_now: Notify::new(), stop })
     }
 
-    pub fn apply(self: &Arc<Self>, update: Update) {
-        let mut pods = self.pods.lock();
-        if self.node.view.lock().replace(update.view.clone()).is_none() {
+    /// Takes in the Node as the view has it now. The first call comes before any of [`Self::note_pod`].
+    pub fn note_node(&self, object: Option<Arc<Object>>) {
+        let was_ready = self.node.is_ready();
+        if self.node.object.send_replace(Some(object)).is_none() {
             if let Some(simulation) = &self.node.simulation {
-                let unfinished = update.view.pods_on(self.node.name()).filter(|pod| !pod.is_finished());
+                let view = self.node.view();
+                let unfinished = view.pods_on(self.node.name()).filter(|pod| !pod.is_finished());
                 simulation.reserve(unfinished.filter_map(|pod| pod.status.pod_ip.parse().ok()));
             }
             self.sweep_now.notify_one();
         }
-        for change in update.changes.iter().filter(|change| change.is(&kinds::POD)) {
-            match (change.after(), pods.get(&change.object().meta.uid)) {
-                (None, Some(context)) => context.note_gone(),
-                (Some(object), Some(context)) => context.note_version(object),
-                (Some(object), None) => self.spawn(&mut pods, object.clone(), false),
-                (None, None) => {}
-            }
+        if self.node.is_ready() && !was_ready {
+            self.wake_all();
         }
     }
 
-    pub fn wake_all(&self) {
+    pub fn note_pod(self: &Arc<Self>, change: &kelpie_client::Change) {
+        let mut pods = self.pods.lock();
+        match (change.after(), pods.get(&change.object().meta.uid)) {
+            (None, Some(context)) => context.note_gone(),
+            (Some(object), Some(context)) => context.note_version(object),
+            (Some(object), None) => self.spawn(&mut pods, object.clone(), false),
+            (None, None) => {}
+        }
+    }
+
+    fn wake_all(&self) {
         self.pods.lock().values().for_each(|context| context.note_runtime_change());
     }
 

@@ -11,11 +11,27 @@ pub const CONTROLLER_MANAGER_USER: &str = "system:kube-controller-manager";
 pub const ADMIN_USER: &str = "kelpie-admin";
 /// Followed by the node's name.
 pub const NODE_USER_PREFIX: &str = "system:node:";
+/// Followed by a fleet's name. A fleet is one agent that simulates the nodes `NAME-0`, `NAME-1` and so on.
+pub const FLEET_USER_PREFIX: &str = "system:kelpie:fleet:";
+/// Selects the pods on the nodes of one fleet, as `spec.nodeName` does for one node.
+pub const FLEET_FIELD: &str = "spec.nodeFleet";
+/// On the Node of a machine that has joined: the digest of a secret that only that machine has.
+pub const MACHINE_ANNOTATION: &str = "kelpie.dev/machine";
+/// On the Nodes of a fleet: its name.
+pub const FLEET_LABEL: &str = "kelpie.dev/fleet";
+/// With names of the greatest length, one heartbeat for all of them still fits in a message.
+pub const MAX_FLEET_NODES: u32 = 25_000;
 
 /// Store members and API servers: the only group that the store serves.
 pub const SERVERS_GROUP: &str = "system:kelpie:servers";
 pub const NODES_GROUP: &str = "system:nodes";
 pub const MASTERS_GROUP: &str = "system:masters";
+
+/// The fleet that a node of this name would be in.
+pub fn fleet_of(node: &str) -> Option<&str> {
+    let (fleet, number) = node.rsplit_once('-')?;
+    (!number.is_empty() && number.bytes().all(|byte| byte.is_ascii_digit())).then_some(fleet)
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {

@@ -9,8 +9,10 @@ pub mod pki;
 mod serve;
 pub mod spdy;
 mod tls;
+pub mod token;
+pub mod version;
 
-pub use endpoints::{Endpoints, channel};
+pub use endpoints::{Endpoints, channel, pinned_channel};
 pub use serve::{ListenError, Peer, listen, serve};
 pub use tls::{ClientAuth, Credentials, TlsError};
 
@@ -36,6 +38,11 @@ mod generated {
             tonic::include_proto!("kelpie.stream.v1");
         }
     }
+    pub mod enrolment {
+        pub mod v1 {
+            tonic::include_proto!("kelpie.enrolment.v1");
+        }
+    }
     pub mod node {
         pub mod v1 {
             tonic::include_proto!("kelpie.node.v1");
@@ -44,6 +51,7 @@ mod generated {
 }
 
 pub use generated::control::v1 as control;
+pub use generated::enrolment::v1 as enrolment;
 pub use generated::node::v1 as node;
 pub use generated::store::v1 as store;
 pub use generated::stream::v1 as stream;

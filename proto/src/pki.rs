@@ -3,10 +3,12 @@
 use std::time::{Duration, SystemTime};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
+    BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData,
 };
+use ring::rand::{SecureRandom, SystemRandom};
 
+use crate::tls::certificates;
 use crate::{Credentials, TlsError};
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -32,7 +34,27 @@ impl Authority {
 
     /// A new key and certificate for `user`. With `hosts` (names or addresses), it can also serve as those.
     pub fn issue(&self, user: &str, group: Option<&str>, hosts: &[String]) -> Result<Credentials, TlsError> {
-        let mut params = params(user, hosts, CERTIFICATE_LIFETIME)?;
+        self.issue_to(&Subject { user, group, hosts, lifetime: CERTIFICATE_LIFETIME })
+    }
+
+    pub fn issue_to(&self, subject: &Subject) -> Result<Credentials, TlsError> {
+        let key = generate_key()?;
+        Ok(Credentials {
+            ca_pem: self.certificate_pem.clone(),
+            certificate_pem: self.sign(subject, &key)?,
+            key_pem: key.serialize_pem(),
+            file: None,
+        })
+    }
+
+    /// A certificate for the key of an [`Application`]. Whatever else the request asks for is ignored.
+    pub fn certify(&self, subject: &Subject, request_der: &[u8]) -> Result<String, TlsError> {
+        self.sign(subject, &CertificateSigningRequestParams::from_der(&request_der.into())?.public_key)
+    }
+
+    fn sign(&self, subject: &Subject, key: &impl PublicKeyData) -> Result<String, TlsError> {
+        let Subject { user, group, hosts, lifetime } = *subject;
+        let mut params = params(user, hosts, lifetime)?;
         if let Some(group) = group {
             params.distinguished_name.push(DnType::OrganizationName, group);
         }
@@ -44,13 +66,57 @@ impl Authority {
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         }
         let issuer = Issuer::from_ca_cert_pem(&self.certificate_pem, KeyPair::from_pem(&self.key_pem)?)?;
-        let key = generate_key()?;
-        Ok(Credentials {
-            ca_pem: self.certificate_pem.clone(),
-            certificate_pem: params.signed_by(&key, &issuer)?.pem(),
-            key_pem: key.serialize_pem(),
-        })
+        Ok(params.signed_by(key, &issuer)?.pem())
     }
+}
+
+/// What a certificate says.
+pub struct Subject<'a> {
+    pub user: &'a str,
+    pub group: Option<&'a str>,
+    pub hosts: &'a [String],
+    pub lifetime: Duration,
+}
+
+/// A new key that stays on this machine, and the request that has it certified.
+pub struct Application {
+    pub key_pem: String,
+    pub request_der: Vec<u8>,
+}
+
+impl Application {
+    pub fn generate() -> Result<Self, TlsError> {
+        let key = generate_key()?;
+        let request = CertificateParams::default().serialize_request(&key)?;
+        Ok(Self { key_pem: key.serialize_pem(), request_der: request.der().to_vec() })
+    }
+}
+
+/// Also true of what is no certificate.
+pub fn has_expired(certificate_pem: &str) -> bool {
+    let is_valid = |der: &[u8]| x509_parser::parse_x509_certificate(der).is_ok_and(|(_, it)| it.validity().is_valid());
+    !certificates(certificate_pem).is_ok_and(|chain| is_valid(&chain[0]))
+}
+
+/// The digest of a CA's certificate, by which a token names its cluster.
+pub fn pin(ca_pem: &str) -> Result<String, TlsError> {
+    Ok(digest(&certificates(ca_pem)?[0]))
+}
+
+/// SHA-256, in hexadecimal.
+pub fn digest(bytes: &[u8]) -> String {
+    hex(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref())
+}
+
+/// Fit for secrets.
+pub fn random_hex(digits: usize) -> Result<String, TlsError> {
+    let mut bytes = vec![0; digits / 2];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| rustls::Error::FailedToGetRandomBytes)?;
+    Ok(hex(&bytes))
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// A P-256 key in PKCS#8 form, for signing things other than certificates.

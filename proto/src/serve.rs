@@ -1,15 +1,17 @@
 //! Serves HTTP/1.1 and HTTP/2, and so gRPC, on one TLS port.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use parking_lot::Mutex;
 use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -34,6 +36,9 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 /// Accepting fails when descriptors run out; trying again at once would spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// A peer that is not trusted tries again and again. The log hears of each this often, and of this many at most.
+const DISTRUST_REPORT_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_DISTRUST_REPORTS: usize = 64;
 
 /// The other end of a connection. Every request carries one in its extensions.
 #[derive(Clone, Debug)]
@@ -104,7 +109,8 @@ where
     B: http_body::Body<Data: Send, Error: Into<tower::BoxError>> + Send + 'static,
 {
     socket.set_nodelay(true)?;
-    let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await??;
+    let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await?;
+    let stream = stream.inspect_err(|error| report_distrust(address.ip(), error))?;
     let session = stream.get_ref().1;
     let certificate = session.peer_certificates().and_then(<[_]>::first);
     let peer = Peer { address, identity: certificate.and_then(|der| Identity::of_certificate(der)).map(Arc::new) };
@@ -129,4 +135,15 @@ where
     }
     connection.as_mut().graceful_shutdown();
     timeout(DRAIN_TIMEOUT, connection).await?
+}
+
+fn report_distrust(peer: IpAddr, error: &io::Error) {
+    static REPORTED: Mutex<BTreeMap<(IpAddr, &str), Instant>> = Mutex::new(BTreeMap::new());
+    let Some(reason) = crate::tls::distrust(error) else { return };
+    let mut reported = REPORTED.lock();
+    reported.retain(|_, at| at.elapsed() < DISTRUST_REPORT_INTERVAL);
+    if reported.len() < MAX_DISTRUST_REPORTS && !reported.contains_key(&(peer, reason)) {
+        reported.insert((peer, reason), Instant::now());
+        tracing::warn!("refused a connection from {peer}: {reason}");
+    }
 }

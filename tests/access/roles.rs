@@ -6,8 +6,8 @@ use http_body_util::BodyExt;
 use kelpie_api::Key;
 use kelpie_client::{Guard, Verb};
 use kelpie_proto::control::{Fence, LeadRequest, WriteRequest};
-use kelpie_proto::node::UsageReport;
 use kelpie_proto::node::node_link_client::NodeLinkClient;
+use kelpie_proto::node::{UsageReport, UsageReports};
 use rustix::process::Signal;
 
 use super::*;
@@ -78,7 +78,11 @@ fn leases_liveness_and_usage_each_need_their_right() {
                     ann.control().write(WriteRequest { fence, ..WriteRequest::default() }).await.map_err(Error::from),
                 ),
                 code_of(ann.client.watch_liveness(std::time::Duration::from_secs(5)).await),
-                code_of(link.report_usage(UsageReport { node, pods: Vec::new() }).await.map_err(Error::from)),
+                code_of(
+                    link.report_usage(UsageReports { reports: vec![UsageReport { node, pods: Vec::new() }] })
+                        .await
+                        .map_err(Error::from),
+                ),
                 code_of(ann.client.usage("default").await),
             ]
         })

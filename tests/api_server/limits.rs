@@ -78,7 +78,7 @@ fn under_overload_writers_get_429_and_heartbeats_and_controllers_go_on() {
     cluster.create(&LEASE, &named("elected"));
     assert_eq!(codes(&send(&cluster, vec![write(Verb::Create, &SECRET, "", &named("by-grpc"))], None)), [201]);
     let acknowledged = cluster.block_on(async {
-        let beats = stream::iter([Beat { node: "n1".into(), sequence: 7 }]);
+        let beats = stream::iter([Beat { nodes: vec!["n1".into()], sequence: 7 }]);
         NodeLinkClient::new(channel(&cluster)).heartbeat(beats).await.unwrap().into_inner().message().await.unwrap()
     });
     assert_eq!(acknowledged.map(|ack| ack.sequence), Some(7));

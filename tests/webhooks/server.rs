@@ -39,7 +39,10 @@ impl Server {
             (rcgen::KeyPair::generate().unwrap(), rcgen::CertificateParams::new([host.to_owned()]).unwrap());
         params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         let pem = params.self_signed(&key).unwrap().pem();
-        Self::with(api, Credentials { ca_pem: pem.clone(), certificate_pem: pem, key_pem: key.serialize_pem() })
+        Self::with(
+            api,
+            Credentials { ca_pem: pem.clone(), certificate_pem: pem, key_pem: key.serialize_pem(), file: None },
+        )
     }
 
     fn with(api: &Api, credentials: Credentials) -> Self {

@@ -25,7 +25,7 @@ pub use self::gate::Pass;
 pub use self::grants::Grants;
 pub use self::review::REVIEWS;
 use self::token::Tokens;
-pub use self::user::User;
+pub use self::user::{Agent, User};
 use crate::cache::Snapshot;
 use crate::server::Target;
 use crate::{Config, Error};
@@ -91,7 +91,7 @@ fn decide<'a>(snapshot: &'a Snapshot, user: &User, attributes: &Attributes) -> D
     if user.is_master() {
         return Decision::Master;
     }
-    let node_hint = match user.node().map(|name| node::authorize(snapshot, name, attributes)) {
+    let node_hint = match user.agent().map(|agent| node::authorize(snapshot, agent, attributes)) {
         Some(Ok(())) => return Decision::Node,
         Some(Err(hint)) => hint,
         None => "",

@@ -5,9 +5,10 @@
 use kelpie_api::json::Json;
 use kelpie_api::node::LEASE_NAMESPACE;
 use kelpie_api::{Kind, Operator, Selector, kinds};
+use kelpie_proto::identity::FLEET_FIELD;
 use serde_json::Value;
 
-use super::Attributes;
+use super::{Agent, Attributes};
 use crate::cache::{Object, Snapshot};
 use crate::server::Target;
 
@@ -15,13 +16,16 @@ use crate::server::Target;
 const VOLUME_NODE_LABEL: &str = "kelpie.dev/node";
 
 /// A refusal carries a hint at its cause, which may be empty.
-pub fn authorize(snapshot: &Snapshot, node: &str, attributes: &Attributes) -> Result<(), &'static str> {
+pub fn authorize(snapshot: &Snapshot, agent: Agent, attributes: &Attributes) -> Result<(), &'static str> {
     let Attributes::Resource { verb, target, fields, labels } = *attributes else { return Err("") };
     let Target { namespace, name, .. } = target;
     let require = |holds: bool, hint| if holds { Ok(()) } else { Err(hint) };
+    // Nothing runs in a fleet's pods, so they use no other object.
+    let node = if let Agent::Node(node) = agent { Some(node) } else { None };
     let used = |kind: &Kind, namespace: &str, name: &str| {
         require(!name.is_empty(), "a node must ask for one object, by name")?;
-        let mut pods = snapshot.pods_on(node).filter(|pod| pod.key.namespace == namespace);
+        let mut pods =
+            node.into_iter().flat_map(|node| snapshot.pods_on(node)).filter(|pod| pod.key.namespace == namespace);
         require(pods.any(|pod| uses(pod, kind, name)), "no pod on this node uses this object")
     };
     match (target.group.as_str(), target.plural.as_str(), target.subresource.as_str(), verb) {
@@ -30,16 +34,16 @@ pub fn authorize(snapshot: &Snapshot, node: &str, attributes: &Attributes) -> Re
         | ("" | "events.k8s.io", "events", "", "create" | "update" | "patch") => Ok(()),
         ("", "nodes", "", "create") => Ok(()),
         ("", "nodes", "" | "status", "get" | "update" | "patch") => {
-            require(name == node, "a node may write only its own Node")
+            require(agent.runs(name), "a node may write only its own Node")
         }
         ("coordination.k8s.io", "leases", "", "create" | "get" | "update" | "patch" | "delete") => {
-            let is_own = namespace == LEASE_NAMESPACE && (name == node || verb == "create");
+            let is_own = namespace == LEASE_NAMESPACE && (agent.runs(name) || verb == "create");
             require(is_own, "a node may use only its own Lease, in kube-node-lease")
         }
         ("", "pods", "", "list" | "watch") => {
-            let selected = fields.and_then(|fields| fields.required("spec.nodeName"));
+            let selected = fields.and_then(|fields| fields.required(node.map_or(FLEET_FIELD, |_| "spec.nodeName")));
             require(
-                selected.is_some_and(|selected| selected == node),
+                selected.is_some_and(|selected| selected == agent.name()),
                 "a node must select its own pods, by spec.nodeName",
             )
         }
@@ -48,7 +52,7 @@ pub fn authorize(snapshot: &Snapshot, node: &str, attributes: &Attributes) -> Re
         | ("", "pods", "eviction", "create") => {
             // For a pod that has just gone, an agent needs a 404 rather than a 403.
             let pod = snapshot.get(&kinds::POD, namespace, name);
-            require(pod.is_none_or(|pod| pod.node == node), "the pod is not bound to this node")
+            require(pod.is_none_or(|pod| agent.runs(&pod.node)), "the pod is not bound to this node")
         }
         ("", "secrets", "", "get" | "list" | "watch") => used(&kinds::SECRET, namespace, name),
         ("", "configmaps", "", "get" | "list" | "watch") => used(&kinds::CONFIG_MAP, namespace, name),
@@ -58,7 +62,9 @@ pub fn authorize(snapshot: &Snapshot, node: &str, attributes: &Attributes) -> Re
         ("", "serviceaccounts", "", "get" | "list" | "watch") | ("", "serviceaccounts", "token", "create") => {
             used(&kinds::SERVICE_ACCOUNT, namespace, name)
         }
-        ("", "persistentvolumes", "", "list" | "watch") if labels.is_some_and(|labels| selects_own(labels, node)) => {
+        ("", "persistentvolumes", "", "list" | "watch")
+            if labels.zip(node).is_some_and(|(it, node)| selects_own(it, node)) =>
+        {
             Ok(())
         }
         ("", "persistentvolumes", "", "get" | "list" | "watch") => {

@@ -159,7 +159,7 @@ fn rules_status(snapshot: &Snapshot, user: &User, namespace: &str) -> Result<Val
         grants().filter_map(|grant| grant.rules).flatten().partition(|rule| rule.paths.is_empty());
     // What a node may do depends on its pods, and cannot be put as rules.
     let mut status =
-        json!({"resourceRules": on_resources, "nonResourceRules": on_paths, "incomplete": user.node().is_some()});
+        json!({"resourceRules": on_resources, "nonResourceRules": on_paths, "incomplete": user.agent().is_some()});
     let missing: Vec<String> =
         grants().filter(|grant| grant.rules.is_none()).map(|grant| grant.missing_role()).collect();
     if !missing.is_empty() {

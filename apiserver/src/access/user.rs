@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use kelpie_api::{Name, names};
-use kelpie_proto::identity::{APISERVER_USER, MASTERS_GROUP, NODE_USER_PREFIX, NODES_GROUP};
+use kelpie_proto::identity::{
+    APISERVER_USER, FLEET_USER_PREFIX, MASTERS_GROUP, NODE_USER_PREFIX, NODES_GROUP, fleet_of,
+};
 use serde::Serialize;
 
 pub const ANONYMOUS_USER: &str = "system:anonymous";
@@ -57,9 +59,36 @@ impl User {
         self.is_in(MASTERS_GROUP)
     }
 
-    /// The node whose agent this is.
-    pub fn node(&self) -> Option<&str> {
-        self.name.strip_prefix(NODE_USER_PREFIX).filter(|node| !node.is_empty() && self.is_in(NODES_GROUP))
+    pub fn agent(&self) -> Option<Agent<'_>> {
+        let named = |prefix| self.name.strip_prefix(prefix).filter(|name| !name.is_empty() && self.is_in(NODES_GROUP));
+        named(NODE_USER_PREFIX).map(Agent::Node).or_else(|| named(FLEET_USER_PREFIX).map(Agent::Fleet))
+    }
+}
+
+/// Whom an agent speaks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Agent<'a> {
+    Node(&'a str),
+    /// The simulated nodes `NAME-0`, `NAME-1` and so on.
+    Fleet(&'a str),
+}
+
+impl<'a> Agent<'a> {
+    pub fn runs(self, node: &str) -> bool {
+        match self {
+            Self::Node(own) => own == node,
+            Self::Fleet(own) => fleet_of(node) == Some(own),
+        }
+    }
+
+    pub fn name(self) -> &'a str {
+        let (Self::Node(name) | Self::Fleet(name)) = self;
+        name
+    }
+
+    pub fn user(self) -> Name {
+        let prefix = if let Self::Node(_) = self { NODE_USER_PREFIX } else { FLEET_USER_PREFIX };
+        [prefix, self.name()].concat().into()
     }
 }
 

@@ -130,8 +130,8 @@ impl Admission {
 
 /// The built-in steps that only refuse.
 fn check(snapshot: &Snapshot, review: &Review, object: Option<&Value>) -> Result<(), String> {
-    if let Some(node) = review.user.node() {
-        node::restrict(snapshot, node, review, object)?;
+    if let Some(agent) = review.user.agent() {
+        node::restrict(snapshot, agent, review, object)?;
     }
     let Some(object) = object else {
         let is_system_class = review.is(&kinds::PRIORITY_CLASS) && review.name.starts_with("system-");

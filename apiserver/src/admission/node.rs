@@ -7,6 +7,7 @@ use kelpie_api::node::TAINT_NOT_READY;
 use serde_json::{Value, json};
 
 use super::{Operation, Review, add_once};
+use crate::access::Agent;
 use crate::cache::Snapshot;
 
 /// The labels under `kubernetes.io` and `k8s.io` by which a node describes itself.
@@ -31,26 +32,26 @@ pub fn taint_until_ready(node: &mut Value) {
     }
 }
 
-/// Checks a write by the agent of `node`. It applies even if a role grants that agent more.
-pub fn restrict(snapshot: &Snapshot, node: &str, review: &Review, object: Option<&Value>) -> Result<(), String> {
+/// Checks a write by an agent. It applies even if a role grants that agent more.
+pub fn restrict(snapshot: &Snapshot, agent: Agent, review: &Review, object: Option<&Value>) -> Result<(), String> {
     let (new, old) = (object.unwrap_or(&Value::Null), review.old.unwrap_or(&Value::Null));
     let resource = review.resource;
     let verdict = if resource.is(&kinds::NODE) {
-        check_node(node, review, new, old)
+        check_node(agent, review, new, old)
     } else if resource.is(&kinds::POD) {
-        check_pod(snapshot, node, review, new, old)
+        check_pod(snapshot, agent, review, new, old)
     } else if resource.is(&kinds::SERVICE_ACCOUNT) && review.subresource == "token" {
-        check_token(snapshot, node, review.namespace, &new["spec"])
-    } else if resource.is(&kinds::LEASE) && review.name != node {
+        check_token(snapshot, agent, review.namespace, &new["spec"])
+    } else if resource.is(&kinds::LEASE) && !agent.runs(review.name) {
         Err("can only access the Lease with its own name".to_owned())
     } else {
         Ok(())
     };
-    verdict.map_err(|why| format!("node {node:?} {why}"))
+    verdict.map_err(|why| format!("node {:?} {why}", agent.name()))
 }
 
-fn check_node(node: &str, review: &Review, new: &Value, old: &Value) -> Result<(), String> {
-    if review.name != node {
+fn check_node(agent: Agent, review: &Review, new: &Value, old: &Value) -> Result<(), String> {
+    if !agent.runs(review.name) {
         return Err(format!("is not allowed to modify node {:?}", review.name));
     } else if review.operation == Operation::Delete {
         return Err("is not allowed to delete itself".to_owned());
@@ -78,8 +79,8 @@ fn is_protected(label: &str) -> bool {
         && !(is_under("node.kubernetes.io") || is_under("kubelet.kubernetes.io") || OWN_LABELS.contains(&label))
 }
 
-fn check_pod(snapshot: &Snapshot, node: &str, review: &Review, new: &Value, old: &Value) -> Result<(), String> {
-    let is_own = snapshot.get(&kinds::POD, review.namespace, review.name).is_some_and(|pod| pod.node == node);
+fn check_pod(snapshot: &Snapshot, agent: Agent, review: &Review, new: &Value, old: &Value) -> Result<(), String> {
+    let is_own = snapshot.get(&kinds::POD, review.namespace, review.name).is_some_and(|pod| agent.runs(&pod.node));
     match (review.subresource, review.operation) {
         _ if !is_own => Err("can only write pods with spec.nodeName set to itself".to_owned()),
         // Labels would put the pod behind another's Service.
@@ -91,12 +92,12 @@ fn check_pod(snapshot: &Snapshot, node: &str, review: &Review, new: &Value, old:
     }
 }
 
-fn check_token(snapshot: &Snapshot, node: &str, namespace: &str, spec: &Value) -> Result<(), String> {
+fn check_token(snapshot: &Snapshot, agent: Agent, namespace: &str, spec: &Value) -> Result<(), String> {
     let bound = &spec["boundObjectRef"];
     if bound["kind"] != "Pod" || bound["uid"].text().is_empty() {
         return Err("requested a token that is not bound to a pod, with its UID".to_owned());
     }
-    let pod = snapshot.get(&kinds::POD, namespace, bound["name"].text()).filter(|pod| pod.node == node);
+    let pod = snapshot.get(&kinds::POD, namespace, bound["name"].text()).filter(|pod| agent.runs(&pod.node));
     let pod = pod.ok_or("requested a token bound to a pod that is not scheduled on it")?.lean_value();
     let sources = || pod["spec"]["volumes"].items().iter().flat_map(|volume| volume["projected"]["sources"].items());
     let is_mounted = |audience: &Value| sources().any(|source| source["serviceAccountToken"]["audience"] == *audience);

@@ -37,7 +37,7 @@ pub async fn lead(server: &Server, user: Arc<User>, request: &LeadRequest) -> Re
     // The beat does not wait for the cache, which a burst of writes may have put behind. A candidate beats
     // too, so that it is never silent in the moment after it has won.
     let presumed = spec_of(&find(&server.cache.snapshot()))["holderIdentity"].take();
-    let beat = server.link.beat(key(&request.holder), vec![key(presumed.text())]);
+    let beat = server.link.beat(vec![key(&request.holder)], vec![key(presumed.text())]);
     let (silences, snapshot) = tokio::try_join!(beat, server.latest())?;
     let lease = find(&snapshot);
     let spec = spec_of(&lease);

@@ -217,7 +217,7 @@ fn target(resource: Option<control::Resource>, namespace: &str, name: &str) -> T
     Target { group, version, plural, namespace: namespace.into(), name: name.into(), ..Target::default() }
 }
 
-fn to_grpc(status: Status) -> tonic::Status {
+pub fn to_grpc(status: Status) -> tonic::Status {
     let code = match status.code {
         400 | 405 | 413 | 422 => Code::InvalidArgument,
         401 => Code::Unauthenticated,

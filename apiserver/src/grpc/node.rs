@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use kelpie_api::{Name, Status, kinds, names};
 use kelpie_proto::control::Liveness;
 use kelpie_proto::node::node_link_server::NodeLink;
-use kelpie_proto::node::{Beat, BeatAck, UsageAck, UsageReport};
+use kelpie_proto::node::{Beat, BeatAck, UsageAck, UsageReports};
 use kelpie_proto::store::{BeatChanges, WatchBeatsRequest};
 use tonic::{Request, Response, Streaming};
 
@@ -33,8 +33,11 @@ impl NodeLink for Front {
         let acknowledge = move |beat: Beat| {
             let (server, user) = (server.clone(), user.clone());
             async move {
-                speaks_for(&server, &user, &beat.node).await.map_err(to_grpc)?;
-                server.link.beat([PREFIX, &beat.node].concat(), Vec::new()).await.map_err(to_grpc)?;
+                for node in &beat.nodes {
+                    speaks_for(&server, &user, node).await.map_err(to_grpc)?;
+                }
+                let keys = beat.nodes.iter().map(|node| [PREFIX, node].concat()).collect();
+                server.link.beat(keys, Vec::new()).await.map_err(to_grpc)?;
                 Ok(BeatAck { sequence: beat.sequence })
             }
         };
@@ -43,13 +46,14 @@ impl NodeLink for Front {
         Ok(Response::new(super::guarded(&self.server, pass, acknowledgements)))
     }
 
-    async fn report_usage(&self, request: Request<UsageReport>) -> tonic::Result<Response<UsageAck>> {
-        let (user, report) = open(request)?;
-        let node = report.node.as_ref().map_or("", |node| &node.name);
+    async fn report_usage(&self, request: Request<UsageReports>) -> tonic::Result<Response<UsageAck>> {
+        let (user, UsageReports { reports }) = open(request)?;
         let record = async {
             let _slot = self.server.limits.calls.enter()?;
-            speaks_for(&self.server, &user, node).await?;
-            self.server.record_usage(node, &report).await
+            for report in &reports {
+                speaks_for(&self.server, &user, report.node.as_ref().map_or("", |node| &node.name)).await?;
+            }
+            self.server.record_usage(&reports).await
         };
         answer(record.await.map(|()| UsageAck {}))
     }
@@ -59,7 +63,7 @@ pub async fn speaks_for(server: &Server, user: &User, node: &str) -> Result<(), 
     if !names::is_dns_subdomain(node) {
         return Err(Status::bad_request("the node's name is missing, or is not a DNS subdomain"));
     }
-    if user.node() == Some(node) {
+    if user.agent().is_some_and(|agent| agent.runs(node)) {
         return Ok(());
     }
     server.authorize(user, &Attributes::of("update", &status_of(node))).await

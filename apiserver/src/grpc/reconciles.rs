@@ -16,7 +16,7 @@ pub async fn report(server: &Server, user: &User, request: ReportReconcilesReque
     if value.len() > MAX_REPORT_BYTES {
         return Err(Status::bad_request(format!("a report of reconciles may have at most {MAX_REPORT_BYTES} bytes")));
     }
-    server.link.share(SoftValue { key, value: value.into(), age_ms: 0 }).await
+    server.link.share(vec![SoftValue { key, value: value.into(), age_ms: 0 }]).await
 }
 
 pub async fn read(server: &Server, user: &User, request: ReadReconcilesRequest) -> Result<Reconciles, Status> {

@@ -9,6 +9,7 @@ use tonic::{Request, Response, Streaming};
 
 use super::node::speaks_for;
 use super::{Front, Stream, guarded, open, open_stream, to_grpc};
+use crate::access::Agent;
 
 /// An agent sends its pickup together with the request.
 const PICKUP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,7 +23,8 @@ impl Streams for Front {
         let (pass, ListenRequest { node }) = open_stream(request)?;
         speaks_for(&self.server, &pass.user, &node).await.map_err(to_grpc)?;
         let stop = self.server.stop.child_token().cancelled_owned();
-        let calls = self.server.agents.listen(node.into()).map(Ok).take_until(stop).boxed();
+        let agent = pass.user.agent().filter(|agent| agent.runs(&node)).unwrap_or(Agent::Node(&node));
+        let calls = self.server.agents.listen(agent).map(Ok).take_until(stop).boxed();
         Ok(Response::new(guarded(&self.server, pass, calls)))
     }
 

@@ -1,5 +1,6 @@
 //! Getting an answer from the store, whichever of its members are dead or paused.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -87,7 +88,10 @@ impl Members {
 
     /// The account of whichever member gives one first. Unlike a call, it never moves others off the leader.
     pub async fn survey(&self) -> Result<MembersResponse, Status> {
-        let channels = self.0.addresses().filter_map(|address| self.0.channel_to(address));
+        // After an outage, the current one may be a member that the last account left out.
+        let addresses =
+            BTreeSet::from_iter(self.0.addresses().into_iter().chain(self.0.address_of(self.0.current().0)));
+        let channels = addresses.iter().filter_map(|address| self.0.channel_to(address));
         let ask = |channel| Box::pin(async move { StoreClient::new(channel).members(MembersRequest {}).await });
         match timeout(SURVEY_TIMEOUT, select_ok(channels.map(ask))).await {
             Ok(Ok((answer, _))) => Ok(answer.into_inner()),
@@ -96,10 +100,17 @@ impl Members {
         }
     }
 
+    /// Asks who the members are, by id, and uses those from now on.
+    pub async fn refresh(&self) -> Result<BTreeMap<u64, String>, Status> {
+        let members = BTreeMap::from_iter(self.survey().await?.members.into_iter().map(|it| (it.id, it.address)));
+        self.0.update(&members.values().cloned().collect::<Vec<_>>());
+        Ok(members)
+    }
+
     fn follow(&self, answered: usize, hint: Option<LeaderHint>) {
-        let hinted = hint.as_ref().map(|hint| hint.address.as_str()).filter(|address| !address.is_empty());
-        if let Some(leader) = hinted.or_else(|| self.0.addresses().nth(answered)) {
-            self.0.prefer(leader);
+        match hint.filter(|hint| !hint.address.is_empty()) {
+            Some(leader) => self.0.prefer(&leader.address),
+            None => self.0.answered(answered),
         }
     }
 }

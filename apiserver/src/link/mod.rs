@@ -4,6 +4,7 @@ mod batch;
 mod follow;
 mod members;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -103,14 +104,19 @@ impl Link {
         Ok(answer)
     }
 
-    /// Refreshes one soft key, and tells for how long each key in `ask` has been silent.
-    pub async fn beat(&self, refresh: String, ask: Vec<String>) -> Result<Vec<Duration>, Status> {
-        in_time(self.beats.ask(BeatRequest { refresh: vec![refresh], ask, ..BeatRequest::default() })).await
+    /// The addresses of the store's members, by id. Later calls go to these.
+    pub async fn members(&self) -> Result<BTreeMap<u64, String>, Status> {
+        self.members.refresh().await
     }
 
-    /// Leaves a value in the leader's memory, for any API server to read.
-    pub async fn share(&self, value: SoftValue) -> Result<(), Status> {
-        in_time(self.beats.ask(BeatRequest { put: vec![value], ..BeatRequest::default() })).await.map(drop)
+    /// Refreshes soft keys, and tells for how long each key in `ask` has been silent.
+    pub async fn beat(&self, refresh: Vec<String>, ask: Vec<String>) -> Result<Vec<Duration>, Status> {
+        in_time(self.beats.ask(BeatRequest { refresh, ask, ..BeatRequest::default() })).await
+    }
+
+    /// Leaves values in the leader's memory, for any API server to read.
+    pub async fn share(&self, put: Vec<SoftValue>) -> Result<(), Status> {
+        in_time(self.beats.ask(BeatRequest { put, ..BeatRequest::default() })).await.map(drop)
     }
 
     /// Not batched, since the answer is large and beats must not wait for it.

@@ -6,11 +6,14 @@ use std::time::Duration;
 use dashmap::DashMap;
 use futures_util::{Stream, StreamExt};
 use kelpie_api::{Name, Status};
+use kelpie_proto::identity::fleet_of;
 use kelpie_proto::stream::{Call, Input, Output, Pickup, input, output};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
+
+use crate::access::Agent;
 
 const MAX_QUEUED_CALLS: usize = 64;
 /// Beyond this the user's connection is not read, which slows the user down.
@@ -48,6 +51,7 @@ impl Earpiece {
 /// Request handlers write both maps, each only its own entries.
 #[derive(Default)]
 pub struct Agents {
+    /// By the agent's user name.
     listening: DashMap<Name, mpsc::Sender<Call>>,
     arrival: Notify,
     /// By the node and the call's id.
@@ -64,13 +68,14 @@ impl<F: FnMut()> Drop for Finally<F> {
 }
 
 impl Agents {
-    pub fn listen(self: &Arc<Self>, node: Name) -> impl Stream<Item = Call> + use<> {
+    pub fn listen(self: &Arc<Self>, agent: Agent) -> impl Stream<Item = Call> + use<> {
+        let user = agent.user();
         let (sender, calls) = mpsc::channel(MAX_QUEUED_CALLS);
         let (agents, own) = (self.clone(), sender.downgrade());
-        self.listening.insert(node.clone(), sender);
+        self.listening.insert(user.clone(), sender);
         self.arrival.notify_waiters();
         let leave = Finally(move || {
-            agents.listening.remove_if(&node, |_, listed| own.upgrade().is_some_and(|own| own.same_channel(listed)));
+            agents.listening.remove_if(&user, |_, listed| own.upgrade().is_some_and(|own| own.same_channel(listed)));
         });
         ReceiverStream::new(calls).inspect(move |_| {
             let _until_dropped = &leave;
@@ -88,7 +93,7 @@ impl Agents {
         self.ringing.insert(key.clone(), answer);
         let _hang_up = Finally(|| drop(self.ringing.remove(&key)));
         let ring = async {
-            line.send(Call { id: key.1, ..call }).await.ok()?;
+            line.send(Call { id: key.1, node: node.to_string(), ..call }).await.ok()?;
             answered.await.ok()
         };
         timeout(PICKUP_WAIT, ring).await.ok().flatten().ok_or_else(absent)?
@@ -109,9 +114,10 @@ impl Agents {
     }
 
     async fn line_to(&self, node: &Name) -> mpsc::Sender<Call> {
+        let agents = [Some(Agent::Node(node)), fleet_of(node).map(Agent::Fleet)];
         loop {
             let arrival = self.arrival.notified();
-            if let Some(line) = self.listening.get(node).map(|line| line.clone()) {
+            if let Some(line) = agents.iter().flatten().find_map(|it| Some(self.listening.get(&it.user())?.clone())) {
                 return line;
             }
             arrival.await;

@@ -62,6 +62,7 @@ struct Line {
 impl Line {
     async fn call(&self, container: &Value, what: What) -> Result<Session, Status> {
         let call = Call {
+            node: String::new(),
             id: 0,
             pod_uid: self.pod_uid.clone(),
             container: container["name"].text().to_owned(),

@@ -44,7 +44,7 @@ impl Draft {
     }
 
     /// Writes a claim, provided that nobody else has since this snapshot.
-    pub(super) fn claim(&mut self, claim: String, holder: &str) {
+    pub fn claim(&mut self, claim: String, holder: &str) {
         self.require(claim.clone(), self.snapshot.revision_of(&claim).0);
         self.transaction.operations.push(Operation { key: claim, value: Some(holder.to_owned().into()) });
     }

@@ -91,7 +91,7 @@ async fn of_stopped_cluster(folder: &Folder, ca_pem: &str, without_quorum: bool)
     let members = if record.restored { 1 } else { record.members.unwrap_or_default() };
     let (mut best, mut readable) = (None, 0);
     for index in 0..members {
-        match Backup::of_stopped_member(&folder.store_dir(index), index.into(), ca_pem).await {
+        match Backup::of_stopped_member(&folder.store_dir(index), record.member_id(index), ca_pem).await {
             Ok(found) => {
                 readable += 1;
                 best = best.into_iter().chain([found]).max_by_key(|(_, position)| *position);
@@ -100,6 +100,9 @@ async fn of_stopped_cluster(folder: &Folder, ca_pem: &str, without_quorum: bool)
         }
     }
     let (backup, _) = best.context("no member's data can be read; use an earlier backup")?;
+    // A server's folder holds one member of however many there are.
+    let members =
+        if record.server.is_some() && !record.restored { record.store_addresses.len() } else { members.into() };
     ensure!(
         2 * readable > members || without_quorum,
         "only {readable} of {members} members can be read, so the last writes may be missing; to go on, add --without-quorum"
@@ -145,15 +148,13 @@ pub fn restore(args: RestoreArgs) -> Result<()> {
     record.restored = true;
     folder.save(&record)?;
     rename(&incoming, &folder.store_dir(0))?;
-    println!("{restored}. Start the cluster with `kelpie up --data-dir {root}`.");
+    let command = if record.server.is_some() { "server" } else { "up" };
+    println!("{restored}. Start the cluster with `kelpie {command} --data-dir {root}`.");
     Ok(())
 }
 
 fn attached<'a>(backup: &'a Backup, name: &str, path: &Path) -> Result<&'a [u8]> {
     backup.files.get(name).map(Vec::as_slice).with_context(|| {
-        format!(
-            "{} has no {name}, as it is not of a cluster under `kelpie up`; restore it with --member-dir",
-            path.display()
-        )
+        format!("{} has no {name}, as it was made with --store; restore it with --member-dir", path.display())
     })
 }

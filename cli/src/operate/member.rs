@@ -9,7 +9,7 @@ use crate::output::{Format, OutputArgs};
 use crate::up::Role;
 use crate::{chaos, files};
 
-/// A member joins by being started with `kelpie store --join`.
+/// A member joins by being started with `kelpie server --join` or `kelpie store --join`.
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show each member's role, health and lag.
@@ -56,7 +56,7 @@ pub async fn run(command: Command) -> Result<()> {
             let absent = format!("there is no member {id}; see `kelpie member list`");
             ensure!(remove(&store, id).await?, Failure::NotFound.because(absent));
             println!("Member {id} is removed.");
-            if store.folder.is_some() {
+            if store.local_cluster()?.is_some() {
                 println!("`kelpie member replace {id}` has it join again with an empty folder.");
             }
         }
@@ -75,7 +75,7 @@ async fn remove(store: &Store, id: u64) -> Result<bool> {
 }
 
 async fn replace(store: &Store, id: u64) -> Result<()> {
-    let folder = store.folder.as_ref().with_context(|| {
+    let folder = store.local_cluster()?.with_context(|| {
         format!(
             "only `kelpie up` can restart a member; run `kelpie member remove {id}`, and start it with an empty folder"
         )

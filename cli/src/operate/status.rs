@@ -41,6 +41,13 @@ struct Report {
     store: StoreReport,
     controller_leader: Option<String>,
     services: Vec<Service>,
+    nodes: Option<NodeCount>,
+}
+
+#[derive(Serialize)]
+struct NodeCount {
+    ready: usize,
+    total: usize,
 }
 
 #[derive(Default, Serialize)]
@@ -74,12 +81,14 @@ pub async fn run(args: Args) -> Result<()> {
         }
     };
     let (survey, services) = tokio::join!(store.survey(), services);
-    let (survey, (mut services, controller_leader)) = (survey?, services?);
+    let (survey, (mut services, controller_leader, nodes)) = (survey?, services?);
     if store.folder.is_none() {
         survey.best()?;
     }
     let store_report = StoreReport::of(&survey);
-    for (id, service) in (0..).zip(&mut services).filter(|(_, service)| service.role == Role::Store) {
+    let record = store.folder.as_ref().map(Folder::record).transpose()?;
+    for (index, service) in (0..).zip(&mut services).filter(|(_, service)| service.role == Role::Store) {
+        let id = record.as_ref().map_or(index.into(), |record| record.member_id(index));
         let member = store_report.members.iter().find(|member| member.id == id);
         service.judge(member.map_or("not a member", |member| member.health));
     }
@@ -88,14 +97,17 @@ pub async fn run(args: Args) -> Result<()> {
     let serves = store.folder.is_none() || apiservers.any(|service| service.health == HEALTHY);
     let mut healths =
         services.iter().map(|service| service.health).chain(store_report.members.iter().map(|member| member.health));
-    let led =
-        store.folder.is_none() || services.iter().any(|service| Some(&service.name) == controller_leader.as_ref());
+    let led = match &record {
+        Some(record) if record.server.is_some() => controller_leader.is_some(),
+        Some(_) => services.iter().any(|service| Some(&service.name) == controller_leader.as_ref()),
+        None => true,
+    };
     let health = match store_report.leader {
         Some(_) if healths.all(|health| health == HEALTHY) && led && !store_report.is_full() => HEALTHY,
         Some(_) if serves => "degraded",
         _ => "unavailable",
     };
-    let report = Report { health, store: store_report, controller_leader, services };
+    let report = Report { health, store: store_report, controller_leader, services, nodes };
     match args.output.output {
         Format::Json => println!("{:#}", serde_json::to_value(&report)?),
         Format::Text => report.print(),
@@ -135,6 +147,9 @@ impl Report {
     fn print(&self) {
         let store = &self.store;
         println!("Cluster: {}", self.health);
+        if let Some(NodeCount { ready, total }) = self.nodes {
+            println!("Nodes:   {ready} of {total} ready");
+        }
         if !store.members.is_empty() {
             let leader =
                 store.leader.map_or("no leader".to_owned(), |id| format!("leader {id} in term {}", store.term));
@@ -187,13 +202,12 @@ impl Service {
     }
 }
 
-/// Every service of a cluster under `kelpie up`, store members first, and the leading controller-manager.
-async fn services(folder: &Folder) -> Result<(Vec<Service>, Option<String>)> {
+/// Every service that runs from a folder, store members first; the leading controller-manager; and all nodes.
+async fn services(folder: &Folder) -> Result<(Vec<Service>, Option<String>, Option<NodeCount>)> {
     let record = folder.record()?;
-    let (members, nodes) = (record.members.unwrap_or_default(), record.nodes.unwrap_or_default());
+    let addresses = record.apiservers();
+    let (members, nodes) = (addresses.len() as u16, record.nodes.unwrap_or_default());
     let admin = folder.authority()?.issue(identity::ADMIN_USER, Some(identity::MASTERS_GROUP), &[])?;
-    let addresses: Vec<_> =
-        (0..members).map(|index| format!("127.0.0.1:{}", record.port.unwrap_or_default() + index)).collect();
     let clients = addresses.chunks(1).map(|address| Client::new(address, &admin)).collect::<Result<Vec<_>, _>>()?;
     let ready = join_all(clients.iter().map(async |client| get(client, "/readyz").await.is_ok())).await;
 
@@ -217,7 +231,8 @@ async fn services(folder: &Folder) -> Result<(Vec<Service>, Option<String>)> {
                 service.describe(format!("https://{}", addresses[usize::from(index)]));
             }
             Role::ControllerManager => {
-                let part = leader.as_ref().map(|leader| if *leader == service.name { "leader" } else { "standby" });
+                let name = record.server.as_ref().map_or(&service.name, |server| &server.name);
+                let part = leader.as_ref().map(|leader| if leader == name { "leader" } else { "standby" });
                 service.describe(part.unwrap_or_default().to_owned());
             }
             Role::Agent => {
@@ -227,13 +242,21 @@ async fn services(folder: &Folder) -> Result<(Vec<Service>, Option<String>)> {
         }
         service
     });
-    Ok((services.collect(), leader))
+    let count =
+        |all: &Vec<Value>| NodeCount { ready: all.iter().filter(|node| is_ready(node)).count(), total: all.len() };
+    Ok((services.collect(), leader, node_list["items"].as_array().map(count)))
+}
+
+fn is_ready(node: &Value) -> bool {
+    node["status"]["conditions"]
+        .items()
+        .iter()
+        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
 fn node_health(node_list: &Value, name: &str) -> &'static str {
     let node = node_list["items"].items().iter().find(|node| node["metadata"]["name"] == name);
-    let mut conditions = node.iter().flat_map(|node| node["status"]["conditions"].items());
-    match conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True") {
+    match node.is_some_and(is_ready) {
         true => HEALTHY,
         false if node_list.is_null() => "unknown",
         false => "not ready",

@@ -34,7 +34,7 @@ pub struct StoreArgs {
 }
 
 pub struct Store {
-    /// Absent if the store does not run under `kelpie up`.
+    /// Absent if the store runs under neither `kelpie up` nor `kelpie server`.
     pub folder: Option<Folder>,
     pub credentials: Credentials,
     addresses: Vec<String>,
@@ -51,7 +51,11 @@ impl StoreArgs {
         }
         let folder = self.target.folder()?;
         let record = folder.record()?;
-        ensure!(record.members.is_some(), "the cluster in {} has never been started", folder.root().display());
+        ensure!(
+            !record.store_addresses.is_empty() || record.members.is_some(),
+            "the cluster in {} has never been started",
+            folder.root().display()
+        );
         let credentials = folder.authority()?.issue(identity::ADMIN_USER, Some(identity::SERVERS_GROUP), &[])?;
         Ok(Store { folder: Some(folder), credentials, addresses: record.store_addresses })
     }
@@ -62,6 +66,12 @@ impl Store {
     pub fn stopped_folder(&self) -> Result<Option<&Folder>> {
         let Some(folder) = &self.folder else { return Ok(None) };
         Ok(folder.try_lock()?.map(|_| folder))
+    }
+
+    /// The data folder, if all the members run from it.
+    pub fn local_cluster(&self) -> Result<Option<&Folder>> {
+        let Some(folder) = &self.folder else { return Ok(None) };
+        Ok(folder.record()?.server.is_none().then_some(folder))
     }
 
     /// Asks the members at the known addresses, and then those that they name.

@@ -22,7 +22,7 @@ pub async fn wait(client: &Client, layout: &Layout, retired_nodes: Range<u16>) -
     let mut awaited = String::new();
     let waiting = async {
         for address in &layout.apiservers {
-            let server = Client::new(std::slice::from_ref(address), &layout.admin()?)?;
+            let server = Client::new(std::slice::from_ref(address), &layout.plane.admin()?)?;
             awaited = format!("the API server at {address}");
             while let Err(error) = server.rest(Method::GET, "/readyz", "", &Value::Null).await {
                 awaited = format!("the API server at {address} ({error})");
@@ -41,7 +41,7 @@ pub async fn wait(client: &Client, layout: &Layout, retired_nodes: Range<u16>) -
         Ok(())
     };
     tokio::time::timeout(START_TIMEOUT, waiting).await.unwrap_or_else(|_| {
-        let logs = layout.folder.log_file("*");
+        let logs = layout.plane.folder.log_file("*");
         Err(anyhow!("{awaited} is not ready after {START_TIMEOUT:?}; see {}", logs.display()))
     })
 }

@@ -5,7 +5,7 @@ use kelpie_node_agent::{RuntimeKind, check_runtime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum RuntimeChoice {
-    /// A real runtime if one answers; otherwise simulated.
+    /// A real runtime if one answers; otherwise `up` simulates.
     Auto,
     /// The Docker Engine.
     Docker,
@@ -15,18 +15,24 @@ pub enum RuntimeChoice {
     Simulated,
 }
 
+impl RuntimeChoice {
+    pub fn kind(self) -> Option<RuntimeKind> {
+        match self {
+            Self::Auto => None,
+            Self::Docker => Some(RuntimeKind::Docker),
+            Self::Cri => Some(RuntimeKind::Cri),
+            Self::Simulated => Some(RuntimeKind::Simulated),
+        }
+    }
+}
+
 /// `last` is the runtime in which the cluster may still have containers.
 pub async fn choose(choice: RuntimeChoice, last: Option<RuntimeKind>, nodes: u16) -> Result<RuntimeKind> {
     let in_use = last.filter(|last| *last != RuntimeKind::Simulated);
     if nodes == 0 {
         return Ok(last.unwrap_or(RuntimeKind::Simulated));
     }
-    let asked = match choice {
-        RuntimeChoice::Auto => in_use,
-        RuntimeChoice::Docker => Some(RuntimeKind::Docker),
-        RuntimeChoice::Cri => Some(RuntimeKind::Cri),
-        RuntimeChoice::Simulated => Some(RuntimeKind::Simulated),
-    };
+    let asked = choice.kind().or(in_use);
     match (asked, in_use) {
         (Some(asked), Some(in_use)) if asked != in_use => {
             bail!("this cluster's pods run on {in_use}; remove them with `kelpie down` before changing to {asked}")

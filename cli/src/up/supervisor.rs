@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+pub use self::log::Echo;
 use crate::files::{self, Durability};
 use crate::folder::Folder;
 use crate::process::SUPERVISOR_VARIABLE;
@@ -88,12 +89,12 @@ pub struct Supervisor {
 
 impl Supervisor {
     /// All start at once; each waits by itself for those that it needs.
-    pub fn start(folder: &Folder, services: Vec<Service>) -> Self {
+    pub fn start(folder: &Folder, services: Vec<Service>, echo: Echo) -> Self {
         let (sender, exits) = mpsc::channel(MAX_UNREPORTED_EXITS);
         let mut groups = BTreeMap::<Role, Group>::new();
         for service in services {
             let group = groups.entry(service.role).or_default();
-            group.tasks.spawn(keep_running(service, folder.clone(), sender.clone(), group.stop.clone()));
+            group.tasks.spawn(keep_running(service, folder.clone(), echo, sender.clone(), group.stop.clone()));
         }
         Self { groups, exits: Some(exits) }
     }
@@ -137,7 +138,13 @@ impl Supervisor {
     }
 }
 
-async fn keep_running(service: Service, folder: Folder, exits: mpsc::Sender<Exit>, stop: CancellationToken) {
+async fn keep_running(
+    service: Service,
+    folder: Folder,
+    echo: Echo,
+    exits: mpsc::Sender<Exit>,
+    stop: CancellationToken,
+) {
     let name = service.role.name(service.index);
     let held = || folder.hold_file(&name).exists();
     let mut failures = 0_u32;
@@ -147,7 +154,7 @@ async fn keep_running(service: Service, folder: Folder, exits: mpsc::Sender<Exit
             continue;
         }
         let started = Instant::now();
-        let (status, error) = match run_once(&service, &folder, &stop).await {
+        let (status, error) = match run_once(&service, &folder, echo, &stop).await {
             Ok((status, error)) => (status.to_string(), error),
             Err(error) => (String::new(), Some(format!("{error:#}"))),
         };
@@ -165,6 +172,7 @@ async fn keep_running(service: Service, folder: Folder, exits: mpsc::Sender<Exit
 async fn run_once(
     service: &Service,
     folder: &Folder,
+    echo: Echo,
     stop: &CancellationToken,
 ) -> Result<(ExitStatus, Option<String>)> {
     let name = service.role.name(service.index);
@@ -176,7 +184,7 @@ async fn run_once(
         child.start_kill()?;
     }
     let output = child.stderr.take().context("the process has no output")?;
-    let last_words = tokio::spawn(log::copy(output, folder.log_file(&name), name));
+    let last_words = tokio::spawn(log::copy(output, folder.log_file(&name), name, echo));
     let status = match stop.run_until_cancelled(child.wait()).await {
         Some(status) => status?,
         None => terminate(&mut child, pid).await?,

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use ipnet::Ipv4Net;
 use kelpie_api::node::Node;
 use kelpie_api::{Key, Name, kinds};
-use kelpie_client::{Change, Controller, Event, Now, Object, Plan, View, Wake, Write};
+use kelpie_client::{Change, Controller, Event, Now, Object, Plan, Ref, View, Wake, Write};
+use kelpie_proto::identity::FLEET_LABEL;
 use serde_json::json;
 
 const BLOCK_PREFIX: u8 = 24;
@@ -59,7 +60,9 @@ impl Controller for Ranges {
         old.into_iter().flatten().for_each(|block| self.holders[block] -= 1);
         new.into_iter().flatten().for_each(|block| self.holders[block] += 1);
         let name = &change.object().meta.name;
-        if change.after().and_then(|node| node.cast::<Node>()).is_some_and(|node| node.spec.pod_cidr.is_empty()) {
+        // A fleet's pods have no use for a block, and one fleet could take all those that real nodes need.
+        let lacks = |node: Ref<Node>| node.spec.pod_cidr.is_empty() && node.meta.labels.get(FLEET_LABEL).is_none();
+        if change.after().and_then(|node| node.cast::<Node>()).is_some_and(lacks) {
             self.waiting.entry(name.clone()).or_default();
         } else {
             self.waiting.remove(name);

@@ -46,6 +46,15 @@ pub fn is_relevant(change: &Change) -> bool {
 impl Machines {
     pub fn of(view: &View, own_node: &str) -> Self {
         let (own_address, own_range) = view.get(&Key::cluster(own_node)).map(place).unwrap_or_default();
+        Self::seen_from(view, own_address, own_range)
+    }
+
+    pub fn has_remote(&self) -> bool {
+        !self.remote.is_empty()
+    }
+
+    /// Without a range of its own, a machine has no end for a tunnel, and reaches only its own segments.
+    pub fn seen_from(view: &View, own_address: Option<Ipv4Addr>, own_range: Option<Ipv4Net>) -> Self {
         let mut machines = Self { own_address, own_range, ..Self::default() };
         for node in view.list::<Node>() {
             let (address, range) = place(node);
@@ -53,7 +62,9 @@ impl Machines {
             if address == own_address {
                 machines.local.insert(node.meta.name.clone());
             } else {
-                machines.remote.extend(range.zip(address.filter(|address| !address.is_loopback())));
+                // Simulated nodes are in 240.0.0.0/4.
+                let is_reachable = |address: &Ipv4Addr| !address.is_loopback() && address.octets()[0] < 240;
+                machines.remote.extend(range.zip(address.filter(is_reachable)));
             }
         }
         machines

@@ -3,43 +3,58 @@
 use std::time::Duration;
 
 use kelpie_client::Backoff;
+use kelpie_proto::Endpoints;
 use kelpie_proto::node::Beat;
 use kelpie_proto::node::node_link_client::NodeLinkClient;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::transport::Channel;
-
-use super::Node;
 
 pub const INTERVAL: Duration = Duration::from_secs(1);
 /// This leaves time to find another server within a node's grace of 5 s.
 const MAX_MISSES: u32 = 2;
 
 /// `acknowledged` gets the time of each acknowledgement.
-pub async fn beat(node: &Node, acknowledged: &watch::Sender<Option<Instant>>) {
-    let (endpoints, mut failures) = (node.client.endpoints(), 0u32);
+pub async fn beat(endpoints: &Endpoints, nodes: Vec<String>, acknowledged: watch::Sender<Option<Instant>>) {
+    if nodes.len() == 1 {
+        return beat_for_ever(endpoints, &nodes, &acknowledged).await;
+    }
+    // A fleet's beats would wait behind the workers of thousands of pods, so they get a thread and a connection.
+    let (endpoints, stop) = (endpoints.clone(), CancellationToken::new());
+    let _stop_with_caller = stop.clone().drop_guard();
+    let beating = tokio::task::spawn_blocking(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        std::io::Result::Ok(runtime.block_on(stop.run_until_cancelled(beat_for_ever(
+            &endpoints,
+            &nodes,
+            &acknowledged,
+        ))))
+    });
+    tracing::error!(cause = ?beating.await, "the heartbeats have stopped");
+}
+
+async fn beat_for_ever(endpoints: &Endpoints, nodes: &[String], acknowledged: &watch::Sender<Option<Instant>>) {
+    let mut failures = 0u32;
     loop {
-        let (server, channel) = endpoints.current();
+        let (server, shared) = endpoints.current();
+        let apart = endpoints.address_of(server).filter(|_| nodes.len() > 1).map(|it| endpoints.own_channel(&it));
         let before = *acknowledged.borrow();
-        let Err(error) = beat_at(node, channel, acknowledged).await;
+        let Err(error) = beat_at(nodes, apart.unwrap_or(shared), acknowledged).await;
         // The watch and the writes move along, since a server that cannot pass a beat on is of no use to them.
         endpoints.failed(server);
         failures = if *acknowledged.borrow() == before { failures.saturating_add(1) } else { 1 };
         if failures == 10 {
-            tracing::warn!(
-                node = node.name(),
-                error = error.message(),
-                "no API server takes heartbeats; pods keep running"
-            );
+            tracing::warn!(error = error.message(), "no API server takes heartbeats; pods keep running");
         }
         tokio::time::sleep(Backoff::RECONNECT.after(failures)).await;
     }
 }
 
 async fn beat_at(
-    node: &Node,
+    nodes: &[String],
     channel: Channel,
     acknowledged: &watch::Sender<Option<Instant>>,
 ) -> Result<std::convert::Infallible, Status> {
@@ -50,7 +65,7 @@ async fn beat_at(
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         for sequence in 1.. {
             ticks.tick().await;
-            if beats.try_send(Beat { node: node.name().into(), sequence }).is_err() {
+            if beats.try_send(Beat { nodes: nodes.to_vec(), sequence }).is_err() {
                 break;
             }
         }

@@ -8,6 +8,7 @@ use kelpie_api::node::LABEL_RUNTIME;
 use kelpie_api::time::Time;
 use kelpie_api::{Condition, Conditions, Quantity, kinds};
 use kelpie_client::{Backoff, Object, Outcome, Write};
+use kelpie_proto::identity::{FLEET_LABEL, MACHINE_ANNOTATION};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -24,12 +25,13 @@ const MAX_LABEL_VALUE_BYTES: usize = 63;
 
 pub async fn keep_registered(node: &Node, mut acknowledged: watch::Receiver<Option<Instant>>) {
     let (mut objects, mut troubles) = (node.object.subscribe(), node.troubles.subscribe());
-    let (facts, mut refusals) = (describe(node), 0u32);
+    let mut refusals = 0u32;
     loop {
         // To claim to be Ready while beats do not arrive would only contradict the control plane.
         let _ = acknowledged.wait_for(|at| at.is_some_and(|at| at.elapsed() < heartbeat::INTERVAL * 3 / 2)).await;
         let (listed, trouble) = (objects.borrow_and_update().clone(), troubles.borrow_and_update().clone());
-        let write = listed.and_then(|object| plan(&facts, object.as_deref(), &trouble, Timestamp::now().into()));
+        let write =
+            listed.and_then(|object| plan(&describe(node), object.as_deref(), &trouble, Timestamp::now().into()));
         let Some(write) = write else {
             tokio::select! {
                 _ = objects.changed() => continue,
@@ -59,7 +61,7 @@ fn describe(node: &Node) -> Value {
     });
     let is_real = node.simulation.is_none();
     let fact = |path| if is_real { machine::read(path) } else { "simulated".into() };
-    json!({
+    let mut facts = json!({
         "metadata": {
             "name": name,
             "labels": {
@@ -88,7 +90,14 @@ fn describe(node: &Node) -> Value {
                 "architecture": machine::ARCHITECTURE,
             },
         },
-    })
+    });
+    if let Some(fleet) = &node.standing.fleet {
+        facts["metadata"]["labels"][FLEET_LABEL] = json!(fleet);
+    }
+    if let Some(machine) = &node.standing.machine {
+        facts["metadata"]["annotations"] = json!({MACHINE_ANNOTATION: machine});
+    }
+    facts
 }
 
 /// The next write, if one is needed. What others have added, such as extended resources, is kept.
@@ -111,9 +120,9 @@ fn plan(facts: &Value, stored: Option<&Object>, troubles: &Troubles, now: Time) 
     let Some(stored) = stored else {
         return Some(Write::create(&kinds::NODE, "", json!({"metadata": facts["metadata"], "status": status})));
     };
-    let labels = &facts["metadata"]["labels"];
-    if labels.entries().any(|(key, value)| stored.meta.labels.get(key) != value.as_str()) {
-        return Some(Write::patch(stored, json!({"metadata": {"labels": labels}})));
+    let lacks = |part: &str| facts["metadata"][part].entries().any(|(key, value)| old["metadata"][part][key] != *value);
+    if lacks("labels") || lacks("annotations") {
+        return Some(Write::patch(stored, json!({"metadata": facts["metadata"]})));
     }
     (status != old["status"]).then(|| Write::status(stored, status))
 }

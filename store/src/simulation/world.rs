@@ -187,7 +187,7 @@ impl World {
             members: self.ids().map(|id| (id, self.address(id))).collect(),
             join: None,
             learner: false,
-            credentials: Credentials { ca_pem: "CA".into(), certificate_pem: String::new(), key_pem: String::new() },
+            credentials: Credentials { ca_pem: "CA".into(), ..Credentials::default() },
             quota_bytes: DEFAULT_QUOTA_BYTES,
         };
         let member = Member::start(config, host).await?;

@@ -41,7 +41,7 @@ pub async fn pulse(mirror: &Mirror) -> Value {
         reconciles.seconds.iter().map(describe).collect::<Value>()
     });
     json!({
-        "server": client.endpoints().addresses().nth(client.endpoints().current().0),
+        "server": client.endpoints().address_of(client.endpoints().current().0),
         "namespace": mirror.namespace,
         "home": mirror.home,
         "trouble": mirror.trouble(),
