@@ -85,6 +85,8 @@ fn a_history_has_times_authors_and_fields(cluster: &Cluster) {
         &succeeds(&mut cluster.kelpie(&["history", "deployment", "web"])),
         &["created by kelpie-admin", "by kelpie-admin (my-tool)", "by deployment-controller", "History reaches back"],
     );
+    let edits = succeeds(&mut cluster.kelpie(&["history", "deploy/web", "--no-status", "--limit=1"]));
+    assert!(edits.contains("~ spec.replicas: 2 → 3") && !edits.contains("status."), "{edits}");
     let last = json_of(&mut cluster.kelpie(&["history", "deploy/web", "--limit=1"]));
     assert_eq!(last["changes"].items().len(), 1);
     assert!(

@@ -53,6 +53,10 @@ pub struct HistoryArgs {
     /// How many of the latest changes to show.
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
+
+    /// Leave out the status, and the changes that touched nothing else.
+    #[arg(long)]
+    no_status: bool,
 }
 
 #[derive(clap::Args)]
@@ -82,8 +86,8 @@ pub async fn tree(TreeArgs { object, limit }: TreeArgs) -> Result<()> {
     object.answer(async |cluster, target| cluster.tree(target, limit as usize).await).await
 }
 
-pub async fn history(HistoryArgs { object, limit }: HistoryArgs) -> Result<()> {
-    object.answer(async |cluster, target| cluster.history(target, limit).await).await
+pub async fn history(HistoryArgs { object, limit, no_status }: HistoryArgs) -> Result<()> {
+    object.answer(async |cluster, target| cluster.history(target, limit, !no_status).await).await
 }
 
 impl ObjectArgs {

@@ -52,8 +52,8 @@ impl Browser {
             .unwrap();
         let (output, (sender, messages)) = (BufReader::new(process.stdout.take().unwrap()), mpsc::channel());
         std::thread::spawn(move || {
-            let parsed = output.split(0).map_while(|message| serde_json::from_slice(&message.ok()?).ok());
-            parsed.into_iter().try_for_each(|message| sender.send(message))
+            let mut parsed = output.split(0).map_while(|message| serde_json::from_slice(&message.ok()?).ok());
+            parsed.try_for_each(|message| sender.send(message))
         });
         let mut browser =
             Self { process, messages, session: Value::Null, calls: 0, events: Vec::new(), _profile: profile };

@@ -115,6 +115,16 @@ fn the_page_follows_the_cluster_without_a_reload() {
     assert_eq!(page.count("body img, body script, dl b, .fields b"), 0);
     page.screenshot("busy");
 
+    let search = |page: &mut Browser, text: &str| {
+        page.evaluate("document.querySelector('#search').select()");
+        page.call("Input.insertText", json!({"text": text}));
+    };
+    search(&mut page, "node/node-2");
+    until("the filter", || page.count(".node") == 1);
+    page.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "key": "Enter"}));
+    page.shows("#parts", "node/node-2 is ready");
+    search(&mut page, " ");
+
     succeeds(&mut cluster.kelpie(&["chaos", "kill-node", "node-1"]));
     page.shows("#problems", "node/node-1 has been lost");
     until("the pods to be replaced", || {

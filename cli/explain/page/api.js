@@ -13,7 +13,7 @@
  * @typedef {{present: Part<Present>, history?: Part<History>}} Detail
  * @typedef {[namespace: string, name: string, health: Health, reason: string]} Pod
  * @typedef {{name: string, health: Health, text: string, pods: Pod[], omitted: number}} Host
- * @typedef {Finding & {desired: number, current: number, available: number, updated: number}} Workload
+ * @typedef {Finding & {desired: number, current: number, available: number, updated: number, rolling: boolean}} Workload
  * @typedef {{id: number, address: string, role: string, term: number, revision: number}} Member
  * @typedef {{time: number, count: number, medianMs: number, p99Ms: number, slowest: string}} Second
  */

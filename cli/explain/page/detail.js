@@ -13,6 +13,9 @@ export function showDetail({ present, history }) {
   const add = (title, source, render) => parts.push({ title, source, render: () => render(source) });
   if (present.value) {
     const { why, tree, labels, annotations } = present.value;
+    const { kind, name, namespace } = why.chain[0];
+    const title = `${kind.toLowerCase()}/${name}${namespace ? ` in ${namespace}` : ""}`;
+    if (byId("title").textContent !== title) byId("title").textContent = title;
     add("Why", why, explanation);
     add("Owner tree", tree, (root) => [make("ul", "", branch(root)), ...root.notes.map(note)]);
     if (labels.length) add("Labels", labels, entries);

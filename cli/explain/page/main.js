@@ -43,7 +43,7 @@ poll(
   () => "pulse",
   (/** @type {Pulse} */ pulse) => {
     home = pulse.home;
-    troubles.cluster = pulse.trouble ? `This is the last known state. ${pulse.server}: ${pulse.trouble}` : "";
+    troubles.cluster = pulse.trouble ? `This is the last known state: ${pulse.trouble}` : "";
     showPulse(pulse);
   },
   report,
@@ -53,9 +53,9 @@ const opened = () => new URLSearchParams(location.hash.slice(1));
 const refreshDetail = poll(1000, () => opened().has("target") ? `object?${opened()}` : null, showDetail, report);
 
 function open() {
-  const [target, namespace] = [opened().get("target"), opened().get("namespace")];
+  const target = opened().get("target");
   byId("detail").hidden = target === null;
-  byId("title").textContent = `${target}${namespace ? ` in ${namespace}` : ""}`;
+  byId("title").textContent = target;
   byId("parts").replaceChildren();
   refreshDetail();
 }

@@ -3,8 +3,8 @@
 /** @import { Health, Host, Overview, Pod, Why, Workload } from "./api.js" */
 import { address, byId, count, dot, link, make, sync } from "./dom.js";
 
-/** Up to this many pods on a node are drawn larger. */
-const FEW_PODS = 40;
+/** The pods of a node that has few are drawn larger, and the healthy ones among many smaller. */
+const [FEW_PODS, MANY_PODS] = [40, 200];
 
 /**
  * @param {Overview} overview
@@ -46,7 +46,7 @@ function problem({ chain, health }) {
 function workload(it) {
   const name = make("div", "", dot(it.health), link(it), make("span", "faint", ` ${it.namespace}`));
   const bars = make("div", "", bar(it.health, it.available, it.desired, "available"));
-  if (it.updated < it.current) bars.append(bar("accent", it.updated, it.desired, "updated"));
+  if (it.rolling) bars.append(bar("accent", it.updated, it.desired, "updated"));
   const text = make("div", "faint", it.text);
   text.title = it.text;
   return make("div", "workload", name, bars, make("div", "count", `${it.available} / ${it.desired}`), text);
@@ -70,7 +70,7 @@ function bar(tone, actual, desired, meaning) {
 function node({ name, health, text, pods, omitted }) {
   const title = name ? make("a", "", name) : "No node yet";
   if (typeof title !== "string") title.href = address(`node/${name}`, "");
-  const cells = make("div", pods.length > FEW_PODS ? "pods" : "pods few");
+  const cells = make("div", `pods ${pods.length > MANY_PODS ? "many" : pods.length > FEW_PODS ? "" : "few"}`);
   for (const it of pods) cells.append(pod(it));
   const size = make("span", "faint", count(pods.length + omitted, "pod") + (omitted ? `, ${pods.length} shown` : ""));
   return make("div", `node ${health}`, size, title, make("p", "", health === "healthy" ? "" : text), cells);

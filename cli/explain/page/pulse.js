@@ -34,11 +34,11 @@ export function showPulse({ server, namespace, members, reconciles }) {
 
 /** @param {Member} member */
 function member({ id, address, role, term, revision }) {
-  const state = role === "down" ? address : `revision ${revision}, term ${term}`;
+  const state = role === "down" ? address : `revision ${revision}`;
   const tone = { down: "broken", learner: "waiting" }[role] ?? "healthy";
   const row = make("div", "member", dot(tone), `store-${id}`, make(role === "leader" ? "b" : "span", "", role));
   row.append(make("span", "faint", state));
-  row.title = address;
+  row.title = `${address}, term ${term}`;
   return row;
 }
 

@@ -58,9 +58,9 @@ impl Cluster {
         Ok(Tree::around(&self.surroundings(&object).await?, &object, limit))
     }
 
-    /// `limit` is the most changes shown.
-    pub async fn history(&self, target: &Target, limit: u32) -> Result<History, Error> {
-        let history = self.past(target, limit).await?;
+    /// `limit` is the most changes shown. Without status, they are sought in as many as one reply holds.
+    pub async fn history(&self, target: &Target, limit: u32, with_status: bool) -> Result<History, Error> {
+        let history = self.past(target, if with_status { limit } else { u32::MAX }).await?;
         if history.is_empty() {
             // Having no changes is an answer only for an object that exists.
             match self.find(target).await {
@@ -69,7 +69,7 @@ impl Cluster {
                 Err(error) => return Err(error),
             }
         }
-        Ok(history)
+        Ok(if with_status { history } else { history.without_status(limit as usize) })
     }
 
     pub(crate) async fn past(&self, target: &Target, limit: u32) -> Result<History, Error> {

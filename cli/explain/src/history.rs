@@ -64,12 +64,16 @@ impl History {
         let tell = |change: &control::PastChange| {
             let (after, origin) = (parse(&change.object), change.origin.as_ref());
             let marked = |version: &Value| !version["metadata"]["deletionTimestamp"].is_null();
-            let (action, fields) = match change.verb() {
+            let (action, mut fields) = match change.verb() {
                 Verb::Created => ("created", diff(&Value::Null, &after)),
                 Verb::Deleted => ("deleted", Vec::new()),
                 _ if marked(&after) && !marked(&before) => ("marked for deletion", diff(&before, &after)),
                 _ => ("updated", diff(&before, &after)),
             };
+            // The change has a time of its own.
+            if !fields.iter().all(Difference::is_condition_time) {
+                fields.retain(|field| !field.is_condition_time());
+            }
             before = after;
             Change {
                 revision: change.revision,
@@ -93,6 +97,15 @@ impl History {
             since_revision: history.floor_revision,
             withheld: history.withheld.then_some(withheld),
         }
+    }
+
+    /// Keeps the latest changes that touched more than the status.
+    pub(crate) fn without_status(mut self, limit: usize) -> Self {
+        let is_news = |change: &Change| change.fields.is_empty() || !change.fields.iter().all(Difference::is_in_status);
+        self.changes.retain(is_news);
+        self.changes.iter_mut().for_each(|change| change.fields.retain(|field| !field.is_in_status()));
+        self.omitted += self.changes.drain(..self.changes.len().saturating_sub(limit)).count() as u64;
+        self
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -88,7 +88,7 @@ impl Cluster {
             }
         }
         if !siblings.is_empty() {
-            return Some(format!("its {} are {}", kind.plural, list(names())));
+            return Some(format!("there {} {}", if siblings.len() == 1 { "is only" } else { "are" }, list(names())));
         }
         let namespaces = read(&kinds::NAMESPACE, "", "").await;
         let namespaces = || namespaces.iter().map(|object| object.meta.name.as_str());

@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::Explanation;
 use crate::why::{self, Counts, Finding, Health, examine, glance, node_of};
 use crate::words::Subject;
-use crate::world::World;
+use crate::world::{World, body};
 
 static WORKLOADS: [Kind; 5] =
     [kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::DAEMON_SET, kinds::JOB, kinds::REPLICA_SET];
@@ -56,6 +56,8 @@ struct Workload {
     text: String,
     #[serde(flatten)]
     counts: Counts,
+    /// Pods of an older template remain.
+    rolling: bool,
 }
 
 impl<'a> Overview<'a> {
@@ -83,7 +85,11 @@ impl<'a> Overview<'a> {
         let all = WORKLOADS.iter().flat_map(|kind| world.view.objects_of(kind)).filter(|object| !is_part(object));
         let describe = |object: &Arc<Object>| {
             let Finding { health, text, .. } = examine(world, object);
-            Workload { subject: Subject::of(object), health, text, counts: Counts::of(object) }
+            let (counts, status) = (Counts::of(object), &body(object)["status"]);
+            // A StatefulSet's terminating pod is not counted as updated, whatever its template.
+            let is_one_revision = status.get("updateRevision").is_some_and(|it| *it == status["currentRevision"]);
+            let rolling = counts.updated < counts.current && !is_one_revision;
+            Workload { subject: Subject::of(object), health, text, counts, rolling }
         };
         let mut workloads: Vec<Workload> = all.filter(matches).map(describe).collect();
         let omitted_workloads = keep_worst(&mut workloads, MAX_WORKLOADS, |workload| workload.health);

@@ -9,7 +9,7 @@ use super::mirror::Mirror;
 use crate::words::shortened;
 use crate::{Error, Target, Tree};
 
-const MAX_CHILDREN: usize = 30;
+const MAX_CHILDREN: usize = 15;
 const MAX_CHANGES: u32 = 20;
 const MAX_VALUE_CHARS: usize = 2000;
 

@@ -26,6 +26,16 @@ pub struct Difference {
     new: Value,
 }
 
+impl Difference {
+    pub fn is_in_status(&self) -> bool {
+        self.path.split(['.', '[']).next() == Some("status")
+    }
+
+    pub fn is_condition_time(&self) -> bool {
+        self.path.starts_with("status.conditions[") && self.path.ends_with("Time")
+    }
+}
+
 pub fn diff(old: &Value, new: &Value) -> Vec<Difference> {
     let mut differences = Vec::new();
     compare(String::new(), old, new, &mut differences);

@@ -48,7 +48,9 @@ impl Override {
             };
             let at = Time::from_unix(origin.time_us / 1_000_000);
             if old == new {
-            } else if origin.program != CONTROLLER {
+                continue;
+            }
+            if origin.program != CONTROLLER {
                 unanswered = Some(author(origin));
             } else if let Some(by) = unanswered.take().filter(|_| now.unix() - at.unix() < RECENT_SECONDS) {
                 let times = last.map_or(0, |last| last.times) + 1;

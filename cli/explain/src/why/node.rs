@@ -22,7 +22,7 @@ pub fn examine(world: &World, object: &Arc<Object>) -> Finding {
     let age = span(world.seconds_since(ready.last_transition_time));
     if ready.status == "Unknown" {
         return Finding::broken("NodeLost", format!("has been lost for {age}: its agent does not answer"))
-            .advise(format!("Bring the machine and its agent back (after `kelpie chaos kill-node`: `kelpie chaos revive-node {name}`)."))
+            .advise(format!("Bring the machine and its agent back. In a local cluster: `kelpie chaos revive-node {name}`."))
             .advise(format!(
                 "Once you know that it is off, free its pods: `kubectl taint node {name} node.kubernetes.io/out-of-service=:NoExecute`."
             ));
