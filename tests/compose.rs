@@ -31,6 +31,21 @@ fn the_compose_cluster_serves_through_the_loss_of_any_machine() {
     a_node_dies_and_returns(&cluster, door);
     each_server_dies(&cluster, door);
     all_servers_stop(&cluster, door);
+    a_short_chaos_run_passes(&cluster);
+}
+
+fn a_short_chaos_run_passes(cluster: &Compose) {
+    let chaos = |arguments: &[&str]| {
+        let mut command = kelpie();
+        command.arg("chaos").args(arguments).args(["--compose", &cluster.project]);
+        command
+    };
+    // A partition that dropped nothing would pass any run.
+    succeeds(&mut chaos(&["partition", "node-2"]));
+    until("the node to fall silent", || cluster.get(&NODE, "node-2").is_some_and(|node| !is_ready(&node)));
+    succeeds(&mut chaos(&["heal"]));
+    let report = crate::chaos::passes(&mut chaos(&["--seed=3", "--duration=15s"]));
+    assert!(report["faults"].items().iter().any(|fault| fault["action"] == "partition"), "{}", report["faults"]);
 }
 
 /// Returns a node port on `node-1`, from which requests go on to the pods of every node.

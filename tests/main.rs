@@ -10,6 +10,7 @@ mod actors;
 mod admission;
 mod api_server;
 mod bench;
+mod chaos;
 mod command_line;
 mod compose;
 mod containers;

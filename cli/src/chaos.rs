@@ -1,84 +1,111 @@
-//! `kelpie chaos`: single faults in a cluster that runs under `kelpie up`.
+//! `kelpie chaos`: a seeded run of faults with its checks, or one fault on request. `kelpie_lab::chaos` runs and
+//! judges; this module gives it a cluster, either `local` (under `kelpie up`) or `compose`.
 
-use std::time::Duration;
+mod compose;
+mod control_plane;
+mod local;
+mod seeded;
+mod single;
 
-use anyhow::{Context, Result};
-use rustix::process::Signal;
+use anyhow::Result;
+use kelpie_lab::chaos::{Action, Role};
 
-use crate::exit::Failure;
-use crate::files::{self, Durability};
-use crate::folder::{Folder, node_name};
+use self::compose::Compose;
+use self::local::Local;
+pub use self::local::hold_down;
+use self::single::Request;
+use crate::folder::{Folder, FolderArgs};
 use crate::target::TargetArgs;
-use crate::up::Role;
-use crate::{down, process};
 
-const PROCESS_TIMEOUT: Duration = Duration::from_secs(10);
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+
+    #[command(flatten)]
+    seeded: seeded::Args,
+}
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+enum Command {
     /// Cut a node's power: kill its agent and its containers, and keep it down.
     KillNode(NodeArgs),
     /// Start a node that was killed.
     ReviveNode(NodeArgs),
+    /// Kill a service or a node, and keep it down.
+    Kill(ServiceArgs),
+    /// Freeze a service or a node.
+    Pause(ServiceArgs),
+    /// Drop the packets of a service or a node of the compose cluster.
+    Partition(ServiceArgs),
+    /// Undo every fault, or those of one service or node.
+    Heal(HealArgs),
+    /// Print what the containerd of the node on this machine holds, for a run that looks on from outside.
+    #[command(hide = true)]
+    Containers(FolderArgs),
 }
 
 #[derive(clap::Args)]
-pub struct NodeArgs {
+struct NodeArgs {
     /// The node, as `kubectl get nodes` names it.
     name: String,
 
     #[command(flatten)]
-    target: TargetArgs,
+    cluster: ClusterArgs,
 }
 
-pub async fn run(command: Command) -> Result<()> {
-    match command {
-        Command::KillNode(NodeArgs { name, target }) => {
-            kill_node(&target.folder()?, &name).await?;
-            println!("{name} is down. `kelpie chaos revive-node {name}` brings it back.");
-        }
-        Command::ReviveNode(NodeArgs { name, target }) => {
-            revive_node(&target.folder()?, &name).await?;
-            println!("{name} is running.");
-        }
-    }
+#[derive(clap::Args)]
+struct ServiceArgs {
+    /// A node, a service such as apiserver-1, store-leader or controller-manager-leader.
+    name: String,
+
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+#[derive(clap::Args)]
+struct HealArgs {
+    /// A node, or a service such as apiserver-1 [default: all].
+    name: Option<String>,
+
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+#[derive(clap::Args)]
+struct ClusterArgs {
+    /// The compose cluster with this project name, in place of one under `kelpie up`.
+    #[arg(long, value_name = "PROJECT", num_args = 0..=1, default_missing_value = "kelpie")]
+    compose: Option<String>,
+
+    #[command(flatten)]
+    local: TargetArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (request, cluster) = match args.command {
+        None => return seeded::run(args.seeded).await,
+        Some(Command::Containers(folder)) => return compose::print_containers(&folder.path()?).await,
+        Some(Command::KillNode(it)) => (Request::Strike(Action::Kill, Some(Role::Node), it.name), it.cluster),
+        Some(Command::Kill(it)) => (Request::Strike(Action::Kill, None, it.name), it.cluster),
+        Some(Command::Pause(it)) => (Request::Strike(Action::Pause, None, it.name), it.cluster),
+        Some(Command::Partition(it)) => (Request::Strike(Action::Partition, None, it.name), it.cluster),
+        Some(Command::ReviveNode(it)) => (Request::Heal(Some(Role::Node), Some(it.name)), it.cluster),
+        Some(Command::Heal(it)) => (Request::Heal(None, it.name), it.cluster),
+    };
+    let outcome = match &cluster.compose {
+        Some(project) => request.carry_out(&Compose::find(project).await?).await?,
+        None => request.carry_out(&Local::open(&cluster.local.folder()?)?).await?,
+    };
+    println!("{outcome}");
     Ok(())
 }
 
 pub async fn kill_node(folder: &Folder, name: &str) -> Result<()> {
-    let index = running_node(folder, name)?;
-    hold_down(folder, &Role::Agent.name(index)).await?;
-    down::kill_nodes(folder, &folder.record()?, index..index + 1).await
-}
-
-/// Kills a service. The supervisor leaves it down until its hold file is removed.
-pub async fn hold_down(folder: &Folder, service: &str) -> Result<()> {
-    files::write_private(&folder.hold_file(service), "", Durability::Disposable)?;
-    let pid = process::read_pid(&folder.pid_file(service)).filter(|pid| process::works_in(*pid, folder.root()));
-    let Some(pid) = pid else { return Ok(()) };
-    let _ = rustix::process::kill_process(pid, Signal::KILL);
-    let dead = process::poll(PROCESS_TIMEOUT, || (!process::works_in(pid, folder.root())).then_some(()));
-    dead.await.with_context(|| format!("{service} does not die"))
+    Request::Strike(Action::Kill, Some(Role::Node), name.to_owned()).carry_out(&Local::open(folder)?).await.map(drop)
 }
 
 pub async fn revive_node(folder: &Folder, name: &str) -> Result<()> {
-    let agent = Role::Agent.name(running_node(folder, name)?);
-    files::remove(&folder.hold_file(&agent))?;
-    let running = || process::read_pid(&folder.pid_file(&agent)).filter(|pid| process::works_in(*pid, folder.root()));
-    let started = process::poll(PROCESS_TIMEOUT, running).await;
-    started
-        .map(drop)
-        .with_context(|| format!("the agent of {name} does not start; see {}", folder.log_file(&agent).display()))
-}
-
-fn running_node(folder: &Folder, name: &str) -> Result<u16> {
-    let root = folder.root().display();
-    folder.ensure_running()?;
-    let nodes = folder.record()?.nodes.unwrap_or_default();
-    (0..nodes).find(|index| node_name(*index) == name).ok_or_else(|| {
-        Failure::NotFound.because(match nodes {
-            0 => format!("the cluster in {root} runs no nodes of its own"),
-            _ => format!("the cluster in {root} runs no node {name:?}; it runs node-0 to {}", node_name(nodes - 1)),
-        })
-    })
+    Request::Heal(Some(Role::Node), Some(name.to_owned())).carry_out(&Local::open(folder)?).await.map(drop)
 }

@@ -81,9 +81,8 @@ enum Command {
     /// Promote or abort a Deployment's rollout.
     #[command(subcommand)]
     Rollout(rollout::Command),
-    /// Break a cluster on purpose.
-    #[command(subcommand)]
-    Chaos(chaos::Command),
+    /// Break a cluster as a seed says, and check that it keeps its promises; or give it one fault.
+    Chaos(chaos::Args),
     /// Run one member of the store.
     Store(services::StoreArgs),
     /// Run one API server.
@@ -139,7 +138,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Restore(args) => operate::backup::restore(args),
             Command::Bench(args) => bench::run(args).await,
             Command::Rollout(command) => rollout::run(command).await,
-            Command::Chaos(command) => chaos::run(command).await,
+            Command::Chaos(args) => chaos::run(args).await,
             Command::Store(args) => services::store(args).await,
             Command::Apiserver(args) => services::apiserver(args).await,
             Command::ControllerManager(args) => services::controller_manager(args).await,

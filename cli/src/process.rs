@@ -19,7 +19,7 @@ pub fn stop_signal() -> Result<CancellationToken> {
     let stop = CancellationToken::new();
     for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
         // Under `nohup`, a hang-up is meant to be survived.
-        if kind == SignalKind::hangup() && !std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+        if kind == SignalKind::hangup() && is_ignored(kind) {
             continue;
         }
         let (mut signals, stop) = (signal(kind).context("cannot listen for signals")?, stop.clone());
@@ -29,6 +29,12 @@ pub fn stop_signal() -> Result<CancellationToken> {
         });
     }
     Ok(stop)
+}
+
+fn is_ignored(signal: SignalKind) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal.as_raw_value() - 1) & 1 == 1)
 }
 
 /// Services that outlived a killed supervisor would hold its ports and files, with nobody to stop them.

@@ -49,6 +49,11 @@ impl TargetArgs {
         }
     }
 
+    /// By a flag of Kelpie's, and not merely by being the one that kubectl would use.
+    pub fn is_named(&self) -> bool {
+        self.kubeconfig.is_some() || self.folder.data_dir.is_some()
+    }
+
     /// The data folder: the one named, or the one that holds the kubeconfig, or the default one.
     pub fn folder(&self) -> Result<Folder> {
         let kubeconfig = self.kubeconfig_path()?;

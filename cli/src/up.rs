@@ -103,7 +103,7 @@ impl Cluster {
             && layout.runtime != RuntimeKind::Simulated
             && let Err(why) = kelpie_node_agent::check_networking().await
         {
-            println!("Services and cluster DNS are off: {why}. Pods still run, and reach each other by address.");
+            eprintln!("Services and cluster DNS are off: {why}. Pods still run, and reach each other by address.");
         }
         let services = layout.services(args)?;
         let retired_nodes = layout.nodes..record.nodes.unwrap_or_default();

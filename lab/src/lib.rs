@@ -4,5 +4,6 @@
 //! It knows nothing of the services' internals.
 
 pub mod bench;
+pub mod chaos;
 pub mod report;
 pub mod rest;

@@ -1,8 +1,8 @@
-//! What is done to a machine's containers from outside, while their agents are not running.
+//! What is done to a machine's containers from outside, without their agents.
 
 use std::path::{Path, PathBuf};
 
-use crate::runtime::{Cri, Docker, Owner, Runtime, RuntimeError, RuntimeKind};
+use crate::runtime::{Cri, Docker, ListedContainer, Owner, Runtime, RuntimeError, RuntimeKind};
 use crate::{Error, network, volumes};
 
 fn owner(cluster_id: &str, node_name: &str, data_dir: &Path) -> Owner {
@@ -22,6 +22,22 @@ pub async fn check_runtime(runtime: RuntimeKind) -> Result<String, Error> {
         RuntimeKind::Docker => Docker::connect(nobody).await?.version().await?,
         RuntimeKind::Cri => Cri::check(nobody).await?,
         RuntimeKind::Simulated => runtime.to_string(),
+    })
+}
+
+/// All that a node's runtime holds, dead or alive. It starts and changes nothing. A containerd of the node's own holds
+/// nobody else's, so for that the folder is enough.
+pub async fn list_containers(
+    runtime: RuntimeKind,
+    cluster_id: &str,
+    node_name: &str,
+    data_dir: &Path,
+) -> Result<Vec<ListedContainer>, Error> {
+    let owner = owner(cluster_id, node_name, data_dir);
+    Ok(match runtime {
+        RuntimeKind::Docker => Docker::connect(owner).await?.list_all().await?,
+        RuntimeKind::Cri => Cri::list_all(owner).await?,
+        RuntimeKind::Simulated => Vec::new(),
     })
 }
 

@@ -24,9 +24,9 @@ mod volumes;
 mod workers;
 
 pub use agent::{Config, run};
-pub use cleanup::{check_runtime, kill_node, remove_cluster};
+pub use cleanup::{check_runtime, kill_node, list_containers, remove_cluster};
 pub use error::Error;
 pub use image::local_image;
 pub use machine::{address_towards, primary_address};
 pub use network::{check_networking, remove_routes, route_to_pods};
-pub use runtime::RuntimeKind;
+pub use runtime::{ListedContainer, RuntimeKind};

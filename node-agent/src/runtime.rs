@@ -168,6 +168,25 @@ pub(crate) struct PodId {
     pub uid: Name,
 }
 
+/// A container or a sandbox, as its runtime lists it.
+#[derive(Debug)]
+pub struct ListedContainer {
+    pub id: String,
+    pub namespace: Name,
+    pub pod: Name,
+    pub pod_uid: Name,
+    /// It is running, and is not a sandbox.
+    pub serving: bool,
+}
+
+impl ListedContainer {
+    fn new(id: String, labels: &labels::Labels, is_running: bool) -> Self {
+        let PodId { namespace, name, uid } = labels::pod(labels);
+        let serving = is_running && labels::run(labels).name != labels::SANDBOX_NAME;
+        Self { id, namespace, pod: name, pod_uid: uid, serving }
+    }
+}
+
 /// All that a runtime holds of one pod.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Observed {

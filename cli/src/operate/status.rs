@@ -22,7 +22,7 @@ use crate::up::Role;
 
 /// A paused server takes the connection and never answers.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-const LEADER_LEASE: (&str, &str) = ("kube-system", "kelpie-controller-manager");
+pub const LEADER_LEASE: (&str, &str) = ("kube-system", "kelpie-controller-manager");
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -51,9 +51,9 @@ async fn first_that_answers() -> RuntimeKind {
     if check_runtime(RuntimeKind::Cri).await.is_ok() {
         return RuntimeKind::Cri;
     }
-    println!(
+    eprintln!(
         "No container runtime answers, so nodes are simulated: pods will be reported as running, but nothing runs."
     );
-    println!("  {no_docker}");
+    eprintln!("  {no_docker}");
     RuntimeKind::Simulated
 }

@@ -135,6 +135,18 @@ impl Cri {
         version.ok().flatten().ok_or_else(|| daemon.failure())
     }
 
+    pub async fn list_all(owner: Owner) -> Result<Vec<ListedContainer>> {
+        let cri = Self::new(owner);
+        let filter = if cri.daemon.is_some() { Labels::new() } else { cri.own(None) };
+        let (sandboxes, containers) = tokio::try_join!(cri.sandboxes(filter.clone()), cri.containers(filter))?;
+        let sandboxes = sandboxes.into_iter().map(|it| ListedContainer::new(it.id, &it.labels, false));
+        let containers = containers.into_iter().map(|it| {
+            let is_running = it.state() == ContainerState::Running;
+            ListedContainer::new(it.id, &it.labels, is_running)
+        });
+        Ok(sandboxes.chain(containers).collect())
+    }
+
     /// Kills every container of the node at once, and leaves them as a power cut would.
     pub async fn kill_all(&self) -> Result<()> {
         let sandboxes = stream::iter(self.sandboxes(self.own(None)).await?).map(Ok);

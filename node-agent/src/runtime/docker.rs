@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use bollard::auth::DockerCredentials;
 use bollard::errors::Error as EngineError;
 use bollard::exec::StartExecResults;
-use bollard::models::{ContainerCreateBody, ContainerSummary, ExecConfig};
+use bollard::models::{ContainerCreateBody, ContainerSummary, ContainerSummaryStateEnum, ExecConfig};
 use bollard::query_parameters as query;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kelpie_api::Name;
@@ -78,6 +78,14 @@ impl Docker {
             RuntimeError(format!("no answer at {socket}: {}; restart Docker", RuntimeError::from(error)))
         })?;
         Ok(Self { engine: engine.with_timeout(CALL_TIMEOUT), owner, meter: Meter::default() })
+    }
+
+    pub async fn list_all(&self) -> Result<Vec<ListedContainer>> {
+        let listed = |it: ContainerSummary| {
+            let is_running = it.state == Some(ContainerSummaryStateEnum::RUNNING);
+            Some(ListedContainer::new(it.id?, &it.labels?, is_running))
+        };
+        Ok(self.list(self.own(None), true).await?.into_iter().filter_map(listed).collect())
     }
 
     /// Kills every container of the node at once, and leaves them as a power cut would.
