@@ -27,6 +27,7 @@ fn outage() -> Duration {
 fn the_compose_cluster_serves_through_the_loss_of_any_machine() {
     let cluster = Compose::start();
     assert_eq!(cluster.list(&NODE).iter().map(name).collect::<Vec<_>>(), ["node-1", "node-2", "node-3"]);
+    until("the nodes to take pods", || cluster.list(&NODE).iter().all(|node| node["spec"]["taints"].is_null()));
     let door = deploy(&cluster);
     a_node_dies_and_returns(&cluster, door);
     each_server_dies(&cluster, door);
@@ -86,6 +87,10 @@ fn a_node_dies_and_returns(cluster: &Compose, door: SocketAddr) {
         println!("Its {} pods were ready elsewhere after {:.2?}", lost.len(), killed.elapsed());
     });
     println!("Meanwhile, {requests} requests were made");
+
+    let unanswered = succeeds(&mut cluster.exec("node-1", "conntrack -L -p tcp --state SYN_SENT"));
+    let leads_to = |pod: &Value| unanswered.contains(&format!("src={} ", pod["status"]["podIP"].text()));
+    assert!(!lost.iter().any(leads_to), "connections still lead to the lost pods:\n{unanswered}");
 
     cluster.docker("start", &["node-3"]);
     until("the node to be back", || {

@@ -15,7 +15,7 @@ pub use self::api::{Api, MERGE, Watch};
 pub use self::cluster::Cluster;
 pub use self::compose::Compose;
 pub use self::containers::{BUSYBOX, RealCluster};
-pub use self::machine::{Machine, with_version};
+pub use self::machine::{Machine, copy_binary};
 pub use self::objects::{config_map, deployment, is_ready, name, named, overlaid, pod, replica_set};
 
 /// Only a failing test waits this long, so it can be generous enough for a busy machine.

@@ -40,7 +40,7 @@ fn the_documented_steps_build_repair_and_upgrade_a_cluster() {
     assert_eq!(site.run("server-4", "kelpie member list").matches("healthy").count(), 3);
 
     fs::remove_file(site.delivery().join("kelpie")).unwrap();
-    with_version(1, &site.delivery().join("kelpie"));
+    copy_binary(1, &site.delivery().join("kelpie"));
     site.follow("Upgrade");
     for host in ["server-2", "server-3", "server-4", "node-1", "node-2"] {
         let is_new = "cmp kelpie /proc/$(cat /run/kelpie-*.pid)/exe";
@@ -54,10 +54,8 @@ fn the_documented_steps_build_repair_and_upgrade_a_cluster() {
     site.follow("Remove a node");
     assert!(site.serving_pods(4).values().all(|(node, _)| node == "node-1"));
     assert_eq!(site.run("server-4", "kubectl get nodes -o name").trim(), "node/node-1");
-    assert_eq!(
-        site.run("node-2", "nft list tables | grep kelpie; ip route | grep 10.244; ls -d /var/lib/kelpie* 2>&-; true"),
-        ""
-    );
+    let left = site.run("node-2", "nft list tables; ip route; ls /var/lib");
+    assert!(!left.contains("kelpie") && !left.contains("10.244."), "{left}");
 }
 
 struct Site {
@@ -83,7 +81,7 @@ impl Site {
         let mut site =
             Self { switch, hosts: BTreeMap::new(), token: String::new(), scratch: tempfile::tempdir().unwrap() };
         fs::create_dir(site.delivery()).unwrap();
-        std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_kelpie"), site.delivery().join("kelpie")).unwrap();
+        copy_binary(0, &site.delivery().join("kelpie"));
         std::os::unix::fs::symlink(checkout().join("deploy/systemd"), site.delivery().join("systemd")).unwrap();
         for (name, number) in HOSTS {
             let mut unshare = Command::new("unshare");

@@ -108,7 +108,7 @@ fn each_refusal_gives_its_reason_on_both_sides() {
 
     let scratch = tempfile::tempdir().unwrap();
     let usual = std::mem::replace(&mut newcomer.binary, scratch.path().join("kelpie"));
-    with_version(2, &newcomer.binary);
+    copy_binary(2, &newcomer.binary);
     for (command, token, who) in [("agent --name a", &good, "the node \"a\""), ("server", &for_servers, "the server")] {
         newcomer.is_refused(&format!("{command} --join {ip} --token {token}"), DENIED, "is incompatible with");
         until("the server's account", || {

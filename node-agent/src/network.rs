@@ -163,6 +163,7 @@ impl<'a> Machine<'a> {
     async fn install(settings: &'a Settings, dns: dns::Ports, view: &View) -> io::Result<Self> {
         let (machines, mut table) = (Machines::of(view, &settings.node), Table::new(settings, dns));
         table.set_pod_ranges(&machines.pod_ranges);
+        table.lost_ranges.clone_from(&machines.lost_ranges);
         let all = view.objects_of(&kinds::SERVICE).map(|service| service.meta.key());
         table.set_services(all.map(|key| (services::frontends(view, &key, &machines.local), key)));
         table.commit().await?;
@@ -184,7 +185,10 @@ impl<'a> Machine<'a> {
             if machines.local != self.machines.local {
                 changed.extend(view.objects_of(&kinds::SERVICE).map(|service| service.meta.key()));
             }
-            self.table.set_pod_ranges(&machines.pod_ranges);
+            if machines.pod_ranges != self.machines.pod_ranges {
+                self.table.set_pod_ranges(&machines.pod_ranges);
+            }
+            self.table.lost_ranges.clone_from(&machines.lost_ranges);
             self.machines = machines;
         }
         self.table

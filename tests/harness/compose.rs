@@ -7,7 +7,7 @@ use std::process::Command;
 use kelpie_client::Kubeconfig;
 use tempfile::TempDir;
 
-use super::{Api, checkout, shielded, succeeds};
+use super::{Api, checkout, copy_binary, shielded, succeeds};
 
 /// It dereferences to an [`Api`], and is purged when dropped.
 pub struct Compose {
@@ -21,13 +21,11 @@ impl Compose {
     pub fn start() -> Self {
         let project = format!("kelpie-test-{}", std::process::id());
         let mut cluster = Self { project, scratch: tempfile::tempdir().unwrap(), api: None };
-        cluster.up(&[]);
+        let binary = cluster.scratch.path().join("kelpie");
+        copy_binary(0, &binary);
+        succeeds(cluster.script("up").args(["--isolated", "--binary"]).arg(binary));
         cluster.api = Some(Api::new(&Kubeconfig::load(&cluster.kubeconfig()).unwrap()));
         cluster
-    }
-
-    pub fn up(&self, flags: &[&str]) -> String {
-        succeeds(self.script("up").args(["--isolated", "--binary", env!("CARGO_BIN_EXE_kelpie")]).args(flags))
     }
 
     pub fn script(&self, action: &str) -> Command {

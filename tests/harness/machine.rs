@@ -100,16 +100,16 @@ impl Drop for Machine {
     }
 }
 
-/// Writes a copy of the binary under test that takes itself for so many minor versions later.
-pub fn with_version(minors_later: u8, copy: &Path) {
+/// Writes a small copy of the binary under test, which takes itself for so many minor versions later.
+pub fn copy_binary(minors_later: u8, copy: &Path) {
+    succeeds(Command::new("strip").arg(env!("CARGO_BIN_EXE_kelpie")).arg("-o").arg(copy));
     let release = concat!("kelpie-release/", env!("CARGO_PKG_VERSION"));
-    let binary = env!("CARGO_BIN_EXE_kelpie");
+    let mut grep = Command::new("grep");
     let found =
-        succeeds(Command::new("grep").args(["--text", "--byte-offset", "--only-matching", "-F", release, binary]));
+        succeeds(grep.env("LC_ALL", "C").args(["--text", "--byte-offset", "--only-matching", "-F", release]).arg(copy));
     let minor = env!("CARGO_PKG_VERSION_MINOR");
     let later = (minor.parse::<u8>().unwrap() + minors_later).to_string();
     assert_eq!(later.len(), minor.len(), "the version must keep its length");
-    fs::copy(binary, copy).unwrap();
     let file = File::options().write(true).open(copy).unwrap();
     for (offset, _) in found.lines().filter_map(|line| line.split_once(':')) {
         let at = offset.parse::<usize>().unwrap() + release.find('.').unwrap() + 1;

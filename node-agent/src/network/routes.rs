@@ -25,6 +25,8 @@ pub struct Machines {
     /// The nodes on this machine.
     pub local: BTreeSet<Name>,
     pub pod_ranges: BTreeSet<Ipv4Net>,
+    /// Those of nodes that are not ready.
+    pub lost_ranges: BTreeSet<Ipv4Net>,
     own_address: Option<Ipv4Addr>,
     own_range: Option<Ipv4Net>,
     /// The machine that has each range that is not on this one.
@@ -37,9 +39,14 @@ fn place(node: Ref<Node>) -> (Option<Ipv4Addr>, Option<Ipv4Net>) {
     (internal.filter_map(|address| address.address.parse().ok()).next(), range)
 }
 
-/// Whether a node has come, gone or moved.
+fn lost_range(node: Ref<Node>) -> Option<Ipv4Net> {
+    place(node).1.filter(|_| !node.is_ready())
+}
+
+/// Whether a node has come, gone, moved, failed or recovered.
 pub fn is_relevant(change: &Change) -> bool {
-    let [before, after] = [change.before(), change.after()].map(|node| node?.cast().map(place));
+    let [before, after] =
+        [change.before(), change.after()].map(|node| node?.cast().map(|it| (place(it), lost_range(it))));
     before != after
 }
 
@@ -59,6 +66,7 @@ impl Machines {
         for node in view.list::<Node>() {
             let (address, range) = place(node);
             machines.pod_ranges.extend(range);
+            machines.lost_ranges.extend(lost_range(node));
             if address == own_address {
                 machines.local.insert(node.meta.name.clone());
             } else {

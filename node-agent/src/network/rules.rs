@@ -34,6 +34,11 @@ pub struct Table {
     pods: BTreeMap<Ipv4Addr, usize>,
     /// UDP frontends that have lost a backend. Their flows never end by themselves.
     stale_flows: Vec<(Frontend, SocketAddrV4)>,
+    /// The pod ranges of nodes that are not ready.
+    pub lost_ranges: BTreeSet<Ipv4Net>,
+    /// Pods in those that no frontend leads to any more. The kernel remembers an unanswered connection to one for two
+    /// minutes, and would send its retries, and any new connection from the same port, the same way.
+    lost_pods: Vec<Ipv4Addr>,
 }
 
 impl Table {
@@ -48,6 +53,8 @@ impl Table {
             frontends: BTreeMap::new(),
             pods: BTreeMap::new(),
             stale_flows: vec![],
+            lost_ranges: BTreeSet::new(),
+            lost_pods: vec![],
         }
     }
 
@@ -120,6 +127,9 @@ impl Table {
                 format_args!("hairpins {{ {pod} . {pod} }}"),
             );
         }
+        if after == 0 && self.lost_ranges.iter().any(|range| range.contains(&pod)) {
+            self.lost_pods.push(pod);
+        }
         self.pods.extend((after > 0).then_some((pod, after)));
     }
 
@@ -136,6 +146,11 @@ impl Table {
             let words = format!("-D -p udp --dport {} --reply-src {} --dst-nat", frontend.port, backend.ip());
             // It fails if there was no such flow, and without the tool they last until they fall silent.
             let _ = tools::run("conntrack", &words.split(' ').collect::<Vec<_>>()).await;
+        }
+        for pod in std::mem::take(&mut self.lost_pods) {
+            let _ =
+                tools::run("conntrack", &["-D", "-p", "tcp", "--state", "SYN_SENT", "--reply-src", &pod.to_string()])
+                    .await;
         }
         Ok(())
     }
