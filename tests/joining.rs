@@ -193,10 +193,16 @@ fn the_pods_of_dead_simulated_nodes_are_ready_elsewhere() {
 
     let killed = Instant::now();
     doomed.kill();
-    until("the loss to show", || ready() < replicas);
+    let on_dead_nodes = format!("{}?fieldSelector=spec.nodeFleet%3Ddoomed", POD.path("default", ""));
+    until("the evictions", || {
+        let pods = cluster.read(&on_dead_nodes).unwrap();
+        pods["items"].items().iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string()).count() == lost
+    });
     until("the replacements", || ready() == replicas);
     println!("{lost} of {replicas} pods on {nodes} nodes were ready elsewhere after {:.2?}", killed.elapsed());
-    assert_eq!(cluster.list(&POD).iter().filter(|pod| is_ready(pod) && !is_doomed(pod)).count(), replicas);
+    until("the pods to agree", || {
+        cluster.list(&POD).iter().filter(|pod| is_ready(pod) && !is_doomed(pod)).count() == replicas
+    });
 
     doomed.start("agent --count 3 --name doomed");
     cluster.settled(replicas);

@@ -85,7 +85,6 @@ impl Seat {
         let (_, grant) = join::ask(&args.join.join, Trust::Token(token), apply).await?;
         let cluster = grant.cluster.context("the server's answer does not describe the cluster")?;
         let authority = Authority { certificate_pem: cluster.ca_pem, key_pem: grant.ca_key_pem };
-        folder.save_keys(&authority, &grant.token_key_pem)?;
 
         // The store joins through the first, so that must be one that is running.
         let credentials = &authority.issue(identity::ADMIN_USER, Some(identity::SERVERS_GROUP), &[])?;
@@ -95,6 +94,7 @@ impl Seat {
         });
         let (running, _) =
             select_ok(probes).await.context("cannot reach the other servers' store port; check the firewall")?;
+        folder.save_keys(&authority, &grant.token_key_pem)?;
         self.other_stores = join::distinct([running].into_iter().chain(grant.store_addresses.iter().cloned()));
         (self.member_id, self.other_apiservers) = (grant.member_id, cluster.apiservers);
         Ok(cluster.id)
