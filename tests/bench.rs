@@ -44,10 +44,10 @@ fn all_stages(count: u32) -> String {
 #[test]
 fn every_scenario_counts_each_operation_once_on_a_cluster_of_its_own() {
     let folder = tempfile::tempdir().unwrap();
-    let scenarios = "burst replace churn rollout soak cascade large restart idle start custom watchers writes";
+    let scenarios =
+        "burst replace churn rollout soak node-loss cascade large restart idle start custom watchers writes";
     let mut command = bench(folder.path(), &TINY);
-    let printed =
-        succeeds(command.args(scenarios.split(' ')).args(["--rest-nodes", "--members=1", "--soak-duration=1s"]));
+    let printed = succeeds(command.args(scenarios.split(' ')).args(["--members=1", "--soak-duration=1s"]));
     assert_contains(&printed, &["p99 ms", "ready_pods_per_s", "controller-manager", "kelpie-bench/report.html"]);
 
     let measured = measurements(folder.path());
@@ -66,12 +66,13 @@ fn every_scenario_counts_each_operation_once_on_a_cluster_of_its_own() {
     ] {
         assert_eq!(counts(of(&measured, scenario)), wanted, "{scenario}");
     }
+    assert!(counts(of(&measured, "node-loss")).starts_with("noticed 1"));
     assert!(counts(of(&measured, "writes")).starts_with("acknowledged "));
     assert!(of(&measured, "soak")["timeline"][0]["disk_mib"].as_f64().unwrap() > 0.0);
     for scenario in ["burst", "idle"] {
         let services = of(&measured, scenario)["services"].items();
         let names: Vec<_> = services.iter().map(|service| service["name"].text()).collect();
-        assert_eq!(names, ["apiserver", "bench", "controller-manager", "store", "supervisor"]);
+        assert_eq!(names, ["agent", "apiserver", "bench", "controller-manager", "store", "supervisor"]);
         assert!(services.iter().all(|service| service["memory_mib"].as_f64().unwrap() > 1.0), "{services:?}");
     }
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1, "only the report is left");

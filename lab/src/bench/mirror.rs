@@ -14,6 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::rest::{Error, EventType, Rest, Watch};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// A server may ask thousands of new watchers to slow down. One that refuses this often has no room for them.
+const MAX_REFUSALS: u32 = 300;
 
 /// The few fields that scenarios read, of any kind.
 #[derive(Default, Deserialize)]
@@ -103,7 +105,14 @@ impl<T: Follower> Mirror<T> {
             version: None,
             follower: follower.clone(),
         };
-        let watch = feed.open().await.with_context(|| format!("cannot watch {collection}"))?;
+        let mut refusals = 0;
+        let watch = loop {
+            match feed.open().await {
+                Err(error) if error.code() == Some(429) && refusals < MAX_REFUSALS => refusals += 1,
+                opened => break opened.with_context(|| format!("cannot watch {collection}"))?,
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        };
         Ok(Self { follower, _task: AbortOnDropHandle::new(tokio::spawn(feed.run(watch))) })
     }
 
