@@ -1,7 +1,8 @@
 //! Generates the stubs. `protox` stands in for `protoc`, so building needs no other tool.
 
 /// The other files in `kelpie/` are private to the store, which compiles them itself.
-const FILES: [&str; 5] = [
+const FILES: [&str; 6] = [
+    "kelpie/metrics.proto",
     "kelpie/store.proto",
     "kelpie/control.proto",
     "kelpie/node.proto",

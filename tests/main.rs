@@ -22,6 +22,7 @@ mod hosts;
 mod joining;
 mod local_cluster;
 mod nodes;
+mod observability;
 mod operations;
 mod operators;
 mod webhooks;

@@ -16,6 +16,7 @@ mod filter;
 mod grpc;
 mod limits;
 mod link;
+mod metrics;
 mod read;
 mod rest;
 mod server;
@@ -89,6 +90,7 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
         access: access::Access::new(&config)?,
         admission: admission::Admission::new(&config),
         agents: Arc::default(),
+        sources: Arc::default(),
         limits: limits::Limits::new(),
         turns: write::Turns::new(),
         service_range: config.service_range,

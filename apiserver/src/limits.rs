@@ -12,12 +12,13 @@ pub type Slot = OwnedSemaphorePermit;
 
 pub struct Pool {
     room: Arc<Semaphore>,
+    size: usize,
     what: &'static str,
 }
 
 impl Pool {
     fn new(size: usize, what: &'static str) -> Self {
-        Self { room: Arc::new(Semaphore::new(size)), what }
+        Self { room: Arc::new(Semaphore::new(size)), size, what }
     }
 
     pub fn enter(&self) -> Result<Slot, Status> {
@@ -58,6 +59,15 @@ impl Limits {
             watches: Pool::new(10_000, "watches"),
             calls: Pool::new(8192, "calls"),
             streams: Pool::new(32_768, "watches"),
+        }
+    }
+
+    /// Brings the metrics of the pools up to date.
+    pub fn publish(&self) {
+        let Self { reads, writes, leases, watches, calls, streams, .. } = self;
+        let names = ["reads", "writes", "leases", "watches", "calls", "streams"];
+        for (name, pool) in names.into_iter().zip([reads, writes, leases, watches, calls, streams]) {
+            crate::metrics::SLOTS.get(name).set((pool.size - pool.room.available_permits()) as i64);
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::cache::{Cache, Snapshot};
 use crate::catalog::{Resource, no_such_resource};
 use crate::limits::Limits;
 use crate::link::Link;
+use crate::metrics::Sources;
 use crate::streams::Agents;
 use crate::write::Turns;
 
@@ -21,6 +22,7 @@ pub struct Server {
     pub access: Access,
     pub admission: Admission,
     pub agents: Arc<Agents>,
+    pub sources: Arc<Sources>,
     pub limits: Limits,
     pub turns: Turns,
     pub service_range: Ipv4Net,

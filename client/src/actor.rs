@@ -6,7 +6,7 @@ mod queue;
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -18,6 +18,7 @@ use tokio::sync::{broadcast, mpsc};
 pub(crate) use self::engine::{Answered, Engine};
 use crate::leadership::Term;
 use crate::manager::Shared;
+use crate::meters::Meters;
 use crate::{Backoff, Change, Controller, Inbox, Outcome, Recorder, Update, View, Writer};
 
 /// Planning pauses above this many unanswered writes. Keys wait in the queue meanwhile, where they merge.
@@ -48,6 +49,7 @@ struct Actor<C: Controller> {
     shared: Arc<Shared>,
     writer: Writer,
     recorder: Recorder,
+    meters: Meters,
     in_flight: FuturesUnordered<BoxFuture<'static, Answered<C::Key>>>,
     writes_in_flight: usize,
     /// The latest revision of any answered write.
@@ -62,6 +64,7 @@ pub(crate) async fn supervise<C: Controller>(make: Arc<dyn Fn() -> C + Send + Sy
         writer: Writer::of_controller(shared.client.clone(), &shared.field_manager, C::NAME),
         recorder: shared.recorder.for_component(C::NAME),
         shared,
+        meters: Meters::of(C::NAME),
         in_flight: FuturesUnordered::new(),
         writes_in_flight: 0,
         written: Revision(0),
@@ -73,6 +76,7 @@ pub(crate) async fn supervise<C: Controller>(make: Arc<dyn Fn() -> C + Send + Sy
             Err(fault) => Err(fault),
         };
         tracing::error!(controller = C::NAME, ?fault, "restarting");
+        actor.meters.restarts.inc();
         // The next controller knows nothing of this one's plans, so it must start from a view that shows them.
         while let Some(answered) = actor.in_flight.next().await {
             actor.account_for(&answered);
@@ -92,9 +96,12 @@ impl<C: Controller> Actor<C> {
         loop {
             let term = self.shared.leadership.term_visible_at(engine.view.revision());
             if let Some(term) = &term {
-                self.shared.latencies.record(C::NAME, guarded(|| engine.settle(self.shared.now()))?);
+                let latencies = guarded(|| engine.settle(self.shared.now()))?;
+                latencies.iter().for_each(|latency| self.meters.reconcile.observe(latency.as_secs_f64()));
+                self.shared.latencies.record(C::NAME, latencies);
                 self.plan_some(&mut engine, term)?;
             }
+            self.meters.depth.set(engine.queue.depth() as i64);
             let due = engine.next_due().filter(|_| term.is_some() && self.writes_in_flight < MAX_WRITES_IN_FLIGHT);
             tokio::select! {
                 // Answers come first: polling for them is what sends the writes that were just planned.
@@ -132,9 +139,13 @@ impl<C: Controller> Actor<C> {
     }
 
     fn absorb(&self, engine: &mut Engine<C>, update: Update) -> Result<(), Fault> {
-        engine.view = update.view;
+        engine.view = update.view.clone();
         let now = self.shared.now();
-        guarded(|| update.changes.iter().for_each(|change| engine.observe(change, now)))
+        let observe = |change| match update.trace_of(change) {
+            Some(trace) => engine.observe_traced(change, trace, now),
+            None => engine.observe(change, now),
+        };
+        guarded(|| update.changes.iter().for_each(observe))
     }
 
     /// Plans are made from the newest view, and many changes to one key lead to one plan.
@@ -150,7 +161,7 @@ impl<C: Controller> Actor<C> {
     }
 
     fn plan_some(&mut self, engine: &mut Engine<C>, term: &Term) -> Result<(), Fault> {
-        let now = self.shared.now();
+        let (now, turn_began) = (self.shared.now(), Instant::now());
         for _ in 0..MAX_PLANS_PER_TURN {
             if self.writes_in_flight >= MAX_WRITES_IN_FLIGHT {
                 break;
@@ -161,18 +172,27 @@ impl<C: Controller> Actor<C> {
                 engine.postpone(key, until - now.uptime, now);
                 continue;
             }
+            let ((woken, trace), began) = (engine.queue.cause(&key), Instant::now());
+            let waited = now.uptime.saturating_sub(woken) + (began - turn_began);
             let Ok(plan) = guarded(|| engine.plan(&key, now)) else {
                 tracing::error!(controller = C::NAME, ?key, "planning this key panicked");
                 self.quarantine.insert(key, (panics + 1, now.uptime + QUARANTINE.after(panics + 1)));
                 return Err(Fault::Panicked);
             };
+            self.meters.wait.observe(waited.as_secs_f64());
+            self.meters.plan.observe(began.elapsed().as_secs_f64());
             self.quarantine.remove(&key);
             plan.events.into_iter().for_each(|event| self.recorder.record(event));
             if !plan.writes.is_empty() {
-                let (writer, writes, term) = (self.writer.clone(), plan.writes, term.clone());
+                let (writer, mut writes, term) = (self.writer.clone(), plan.writes, term.clone());
+                let span = trace.and_then(|trace| trace.span(C::NAME, &format!("{key:?}"), began.checked_sub(waited)?));
+                if let Some(span) = &span {
+                    writes.iter_mut().for_each(|write| write.trace = Some(span.trace()));
+                }
                 self.writes_in_flight += writes.iter().map(|write| write.copies as usize).sum::<usize>();
                 self.in_flight.push(Box::pin(async move {
                     let receipt = writer.send(&writes, Some(term)).await;
+                    drop(span);
                     Answered { key, writes, receipt }
                 }));
             }

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::latency::Latencies;
 use crate::leadership::{Leadership, Role};
-use crate::{Client, Controller, Election, Feed, Now, Recorder, Subscription, Update, View, actor};
+use crate::{Client, Controller, Election, Feed, Now, Recorder, Subscription, Update, View, actor, meters};
 
 /// An actor that falls this many updates behind is restarted from the newest view.
 const MAILBOX_UPDATES: usize = 4096;
@@ -80,11 +80,14 @@ impl Manager {
 
 async fn run_while_leading(shared: &Arc<Shared>, controllers: &[Start]) {
     let mut roles = shared.leadership.watch();
+    meters::LEADING.set(0);
     while roles.wait_for(|role| *role != Role::Standby).await.is_ok() {
         tracing::info!("leading");
+        meters::LEADING.set(1);
         let _actors: JoinSet<()> = controllers.iter().map(|start| start(shared.clone())).collect();
         let _ = roles.wait_for(|role| *role == Role::Standby).await;
         tracing::info!("no longer leading");
+        meters::LEADING.set(0);
     }
 }
 

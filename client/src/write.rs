@@ -5,7 +5,7 @@ use kelpie_proto::control;
 use serde_json::{Value, json};
 
 use crate::connection::resource;
-use crate::{Event, Object};
+use crate::{Event, Object, Trace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -54,6 +54,8 @@ pub struct Write {
     pub return_object: bool,
     pub on_success: Option<Box<Event>>,
     pub on_failure: Option<Box<Event>>,
+    /// Of the change that led to this write. A controller leaves it to its actor.
+    pub trace: Option<Trace>,
 }
 
 impl Write {
@@ -72,6 +74,7 @@ impl Write {
             return_object: false,
             on_success: None,
             on_failure: None,
+            trace: None,
         }
     }
 
@@ -219,6 +222,7 @@ impl Write {
             guards: self.guards.iter().map(guard).collect(),
             copies: self.copies,
             return_object: self.return_object,
+            trace: self.trace,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Gathers writes into batches without a timer: whatever arrived during the last call forms the next.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kelpie_api::Revision;
 use kelpie_proto::control::{self, WriteRequest, WriteResponse};
@@ -9,7 +9,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use crate::connection::parse_status;
 use crate::leadership::Term;
-use crate::{Client, Error, Outcome, Write};
+use crate::{Client, Error, Outcome, Write, meters};
 
 /// Callers beyond this many wait for room.
 const MAX_QUEUED_GROUPS: usize = 4096;
@@ -34,6 +34,7 @@ struct Group {
     writes: Vec<control::Write>,
     term: Option<Term>,
     reply: oneshot::Sender<Receipt>,
+    queued: Instant,
 }
 
 /// Sends writes from any number of tasks in shared batches. Controllers need none: they return writes in a plan.
@@ -69,7 +70,7 @@ impl Writer {
         let objects = count_objects(&writes);
         let (reply, receipt) = oneshot::channel();
         // The task ends only with the runtime; the lost reply then stands for the failure.
-        let _ = self.queue.send(Group { writes, term, reply }).await;
+        let _ = self.queue.send(Group { writes, term, reply, queued: Instant::now() }).await;
         receipt.await.unwrap_or_else(|_| Receipt { outcomes: vec![Outcome::Unknown; objects], revision: Revision(0) })
     }
 }
@@ -130,6 +131,7 @@ impl Sender {
 
     async fn send_batch(&self, batch: Vec<Group>) {
         let term = batch[0].term.clone();
+        meters::WRITE_WAIT.observe(batch[0].queued.elapsed().as_secs_f64());
         let (mut writes, mut replies) = (Vec::new(), Vec::new());
         for group in batch {
             replies.push((count_objects(&group.writes), group.reply));
@@ -162,7 +164,10 @@ impl Sender {
         };
         let end_term = || term.into_iter().for_each(Term::end);
         let all = |outcome| Receipt { outcomes: vec![outcome; objects], revision: Revision(0) };
-        match self.call(request).await {
+        let sent = Instant::now();
+        let answer = self.call(request).await;
+        meters::WRITE_CALL.observe(sent.elapsed().as_secs_f64());
+        match answer {
             Ok(response) if response.results.len() == objects => {
                 if response.fenced {
                     end_term();

@@ -28,6 +28,7 @@ use std::time::Duration;
 pub use ipnet::Ipv4Net;
 use kelpie_api::{Key, Kind, kinds};
 use kelpie_client::{Client, Election, Manager, Subscription};
+use kelpie_proto::metrics::source::Service;
 use kelpie_proto::{Credentials, TlsError};
 use tokio_util::sync::CancellationToken;
 
@@ -78,8 +79,9 @@ pub enum Error {
 /// Runs every controller while this process leads, through any outage, until `stop`.
 pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
     let client = Client::new(&config.apiservers, &config.credentials)?;
+    let source = Service::ControllerManager(config.name.clone());
     let election = Election { lease: Key::new("kube-system", "kelpie-controller-manager"), holder: config.name };
-    let mut manager = Manager::new(client, FIELD_MANAGER, election).watch(Subscription::all_other_metadata());
+    let mut manager = Manager::new(client.clone(), FIELD_MANAGER, election).watch(Subscription::all_other_metadata());
     for kind in IN_FULL {
         manager = manager.watch(Subscription::to(&kind));
     }
@@ -95,6 +97,6 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
     manager = namespaces::add(manager, config.credentials.ca_pem.clone());
     manager = tokens::add(manager, config.credentials.ca_pem);
     manager = volumes::add(manager);
-    workloads::add(manager).run(stop).await;
+    tokio::join!(stop.run_until_cancelled(client.offer_metrics(source)), workloads::add(manager).run(stop.clone()));
     Ok(())
 }

@@ -11,6 +11,7 @@ use kelpie_api::pod::Pod;
 use kelpie_api::{Key, Name, kinds, names};
 use kelpie_client::{Client, Feed, Recorder, Subscription, View, Writer};
 use kelpie_proto::identity::{FLEET_FIELD, MACHINE_ANNOTATION, MAX_FLEET_NODES};
+use kelpie_proto::metrics::source::Service;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -123,6 +124,7 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
         tokio::join!(
             node::beat(client.endpoints(), config.node_names(), acknowledged),
             streams::listen(&nodes, client.endpoints()),
+            client.offer_metrics(Service::Agent(config.node_names().swap_remove(0))),
             async {
                 if let Some(workers) = nodes.get(config.name.as_str()).filter(|_| config.is_real()) {
                     tend_machine(workers, &config).await;
@@ -235,7 +237,7 @@ async fn follow_cluster(config: &Config, nodes: &Nodes, shared: &Shared) -> Erro
         for change in update.changes.iter().filter(|change| change.is(&kinds::POD)) {
             let pod = change.object().cast::<Pod>().filter(|_| is_fleet);
             if let Some(workers) = nodes.get(pod.as_ref().map_or(name.as_str(), |pod| &pod.spec.node_name)) {
-                workers.note_pod(change);
+                workers.note_pod(change, update.trace_of(change));
             }
         }
     }

@@ -13,6 +13,7 @@ mod cleanup;
 mod error;
 mod image;
 mod machine;
+mod meters;
 mod network;
 mod node;
 mod pod;

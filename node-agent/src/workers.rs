@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use kelpie_api::{Name, kinds};
-use kelpie_client::Object;
+use kelpie_client::{Object, Trace};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Notify;
@@ -17,7 +17,7 @@ use crate::node::Node;
 use crate::pod::spec::Pod;
 use crate::pod::{self, Context};
 use crate::runtime::Change;
-use crate::volumes;
+use crate::{meters, volumes};
 
 /// Only a call that outlived an earlier agent, or a removal that failed, leaves anything for a later sweep.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -53,13 +53,16 @@ impl Workers {
         }
     }
 
-    pub fn note_pod(self: &Arc<Self>, change: &kelpie_client::Change) {
+    pub fn note_pod(self: &Arc<Self>, change: &kelpie_client::Change, trace: Option<Trace>) {
         let mut pods = self.pods.lock();
         match (change.after(), pods.get(&change.object().meta.uid)) {
             (None, Some(context)) => context.note_gone(),
             (Some(object), Some(context)) => context.note_version(object),
             (Some(object), None) => self.spawn(&mut pods, object.clone(), false),
             (None, None) => {}
+        }
+        if let Some(context) = pods.get(&change.object().meta.uid) {
+            context.note_news(trace);
         }
     }
 
@@ -116,6 +119,7 @@ impl Workers {
         }
         let context = Arc::new(Context::new(self.node.clone(), object, gone));
         pods.insert(uid.clone(), context.clone());
+        meters::WORKERS.inc();
         let workers = self.clone();
         tokio::spawn(self.stop.clone().run_until_cancelled_owned(async move {
             // A pod that makes its worker panic harms no other, and keeps its containers.
@@ -124,6 +128,7 @@ impl Workers {
             }
             let mut pods = workers.pods.lock();
             pods.remove(&uid);
+            meters::WORKERS.dec();
             // A restore from a backup can bring a pod back while it is being cleared away.
             if let Some(object) = workers.node.view().by_uid(&uid) {
                 workers.spawn(&mut pods, object.clone(), false);

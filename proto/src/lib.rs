@@ -1,15 +1,17 @@
-//! The gRPC messages, and the mutual TLS that carries them.
+//! The gRPC messages, the mutual TLS that carries them, and the metrics and traces that all services share.
 //!
 //! This crate knows who a peer is, and how to reach one of several. It knows no policy: what a peer
 //! may do is for the service to decide.
 
 mod endpoints;
 pub mod identity;
+pub mod metrics;
 pub mod pki;
 mod serve;
 pub mod spdy;
 mod tls;
 pub mod token;
+pub mod trace;
 pub mod version;
 
 pub use endpoints::{Endpoints, channel, pinned_channel};
@@ -41,6 +43,11 @@ mod generated {
     pub mod enrolment {
         pub mod v1 {
             tonic::include_proto!("kelpie.enrolment.v1");
+        }
+    }
+    pub mod metrics {
+        pub mod v1 {
+            tonic::include_proto!("kelpie.metrics.v1");
         }
     }
     pub mod node {

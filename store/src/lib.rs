@@ -18,6 +18,7 @@ mod folder;
 mod link;
 mod log;
 mod member;
+mod meters;
 mod raft;
 mod service;
 #[cfg(test)]

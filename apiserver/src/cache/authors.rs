@@ -25,14 +25,17 @@ pub(super) struct Authors {
 }
 
 impl Authors {
-    /// Gives each change the time and author of its run. Both lists are in revision order.
+    /// Gives each change the time, author and trace of its run. Both lists are in revision order.
     pub fn sign(&mut self, mut changes: &mut [Change], runs: Vec<OriginRun>) {
         for run in runs.into_iter().rev() {
             let (earlier, own) = changes.split_at_mut(changes.partition_point(|it| it.revision.0 < run.first_revision));
             changes = earlier;
             let Some(origin) = run.origin else { continue };
             let author = self.share(Author { user: origin.user, program: origin.program });
-            own.iter_mut().for_each(|change| (change.time_us, change.author) = (origin.time_us, Some(author.clone())));
+            let trace = origin.trace.map(Arc::new);
+            for change in own {
+                (change.time_us, change.author, change.trace) = (origin.time_us, Some(author.clone()), trace.clone());
+            }
         }
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kelpie_api::{Key, Revision, kinds};
+use kelpie_proto::store::Trace;
 
 use super::authors::Author;
 use super::{Object, TableName};
@@ -26,6 +27,7 @@ pub struct Change {
     /// Since the Unix epoch, by the clock of the API server that wrote it. 0 if the author is unknown.
     pub time_us: i64,
     pub author: Option<Arc<Author>>,
+    pub trace: Option<Arc<Trace>>,
 }
 
 /// What history holds about one name.

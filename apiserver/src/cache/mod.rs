@@ -14,6 +14,7 @@ mod watchers;
 use std::sync::Arc;
 
 use kelpie_api::{Key, Revision, Status};
+use kelpie_proto::metrics::observe_since;
 use kelpie_proto::store;
 use parking_lot::RwLock;
 use tokio::sync::watch;
@@ -26,6 +27,7 @@ pub use self::snapshot::{CLAIM_PREFIX, Snapshot, TableName};
 pub use self::watchers::{Interest, Scope};
 use self::watchers::{Slot, Unread, Watchers};
 use crate::link::STORE_DEADLINE;
+use crate::metrics::{CACHE_LAG, WATCH_LAG};
 
 /// How much a watcher takes from history at a time.
 const MAX_TAKEN_BYTES: usize = 256 << 10;
@@ -89,6 +91,7 @@ impl Cache {
         let mut woken = Vec::new();
         let mut feed = self.feed.write();
         feed.authors.sign(&mut changes, origins);
+        observe_since(&CACHE_LAG, changes.first().map_or(0, |first| first.time_us));
         for change in changes {
             feed.watchers.mark(&change, &mut woken);
             feed.history.push(change);
@@ -168,6 +171,12 @@ impl Cursor {
 
     /// The next changes of interest. If there are none, the cursor is at the head of history.
     pub fn take(&mut self) -> Result<Vec<Change>, Expired> {
+        let taken = self.advance()?;
+        observe_since(&WATCH_LAG, taken.first().map_or(0, |first| first.time_us));
+        Ok(taken)
+    }
+
+    fn advance(&mut self) -> Result<Vec<Change>, Expired> {
         let feed = self.cache.feed.read();
         let mut unread = self.slot.unread.lock();
         let mut taken = Vec::<Change>::new();

@@ -173,6 +173,7 @@ impl Snapshot {
             new,
             time_us: 0,
             author: None,
+            trace: None,
         })
     }
 

@@ -146,8 +146,12 @@ fn a_table_can_be_rewound_to_any_revision_in_history() {
 fn the_past_of_a_name_has_each_changes_author_and_outlives_the_object() {
     let fed = Fed::new();
     let run = |first_revision, user: Option<&str>| {
-        let origin =
-            |user: &str| store::Origin { time_us: first_revision as i64, user: user.into(), program: "p".into() };
+        let origin = |user: &str| store::Origin {
+            time_us: first_revision as i64,
+            user: user.into(),
+            program: "p".into(),
+            trace: None,
+        };
         store::OriginRun { first_revision, origin: user.map(origin) }
     };
     let kind = kinds::POD;

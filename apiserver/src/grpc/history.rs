@@ -52,6 +52,7 @@ pub async fn read(server: &Server, user: &User, request: ReadHistoryRequest) -> 
         let origin = change.author.as_ref().map(|author| Origin {
             time_us: change.time_us,
             user: author.user.clone(),
+            trace: None,
             program: author.program.clone(),
         });
         PastChange { revision: change.revision.0, verb: verb.into(), origin, object: contents(&change.new) }

@@ -1,7 +1,8 @@
-//! The gRPC services of `control.proto`, `node.proto` and `stream.proto`.
+//! The gRPC services of `control.proto`, `metrics.proto`, `node.proto` and `stream.proto`.
 
 mod history;
 mod lead;
+mod metrics;
 mod node;
 mod reconciles;
 mod stream;
@@ -21,6 +22,7 @@ use kelpie_proto::control::{
 };
 use kelpie_proto::control::{ReadReconcilesRequest, Reconciles, ReportReconcilesRequest, ReportReconcilesResponse};
 use kelpie_proto::control::{WatchLivenessRequest, WatchRequest, WatchResponse, WriteRequest, WriteResponse};
+use kelpie_proto::metrics::metrics_server::{MetricsServer, SERVICE_NAME as METRICS};
 use kelpie_proto::node::node_link_server::{NodeLinkServer, SERVICE_NAME as NODE_LINK};
 use kelpie_proto::store::{MembersRequest, MembersResponse};
 use kelpie_proto::stream::streams_server::{SERVICE_NAME as STREAMS, StreamsServer};
@@ -69,6 +71,8 @@ impl Front {
             NodeLinkServer::new(self).max_decoding_message_size(MAX_NODE_MESSAGE_BYTES).oneshot(request).await
         } else if request.uri().path()[1..].starts_with(STREAMS) {
             StreamsServer::new(self).max_decoding_message_size(MAX_NODE_MESSAGE_BYTES).oneshot(request).await
+        } else if request.uri().path()[1..].starts_with(METRICS) {
+            MetricsServer::new(self).max_decoding_message_size(MAX_NODE_MESSAGE_BYTES).oneshot(request).await
         } else {
             ControlServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES).oneshot(request).await
         };

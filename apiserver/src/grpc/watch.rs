@@ -83,7 +83,7 @@ impl Followed {
         } else {
             object.lean_metadata()
         };
-        Ok(Event { kind: self.id, removed, object })
+        Ok(Event { kind: self.id, removed, object, trace: None })
     }
 
     fn existing(&self, snapshot: &Snapshot) -> Vec<Arc<Object>> {
@@ -319,7 +319,11 @@ impl Watch {
             if let Some(followed) = self.kinds.followed.get(&*change.table)
                 && let Some((seen, object)) = see(&change, |object| followed.matches(object))
             {
-                message.events.push(followed.event(&self.server, object, seen == Seen::Deleted).await?);
+                if message.events.is_empty() {
+                    message.first_change_us = change.time_us;
+                }
+                let event = followed.event(&self.server, object, seen == Seen::Deleted).await?;
+                message.events.push(Event { trace: change.trace.as_deref().copied(), ..event });
             }
             if change.table.is(&kinds::CUSTOM_RESOURCE_DEFINITION)
                 && let Some(retired) = self.kinds.redefine(&change)?

@@ -113,6 +113,7 @@ fn translate(entry: control::Write) -> Result<Write, Status> {
             uid: (!entry.uid.is_empty()).then(|| entry.uid.into()),
             revision: revision(entry.revision),
         },
+        trace: entry.trace,
         guards: entry.guards.into_iter().map(guard).collect(),
         ..Write::default()
     })

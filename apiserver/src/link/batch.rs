@@ -2,10 +2,14 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use kelpie_api::Status;
+use kelpie_proto::metrics::{Gauge, Histogram};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+
+use crate::metrics::{QUEUE_DEPTH, QUEUE_WAIT, STORE_CALLS};
 
 /// A batch is closed once it weighs this much, so that one call never holds up the store for long.
 pub const MAX_BATCH_BYTES: usize = 4 << 20;
@@ -14,6 +18,8 @@ pub const MAX_BATCH_BYTES: usize = 4 << 20;
 pub trait Call: Send + Sync + 'static {
     type Ask: Send;
     type Answer: Send;
+    /// In metrics.
+    const NAME: &'static str;
     const MAX_IN_FLIGHT: usize;
 
     fn weight(ask: &Self::Ask) -> usize;
@@ -26,18 +32,27 @@ type Batch<C> = (Vec<<C as Call>::Ask>, Vec<Asker<C>>);
 
 /// The queue has no bound of its own: each entry is a request that already holds a slot in [`crate::limits`].
 struct Queue<C: Call> {
-    waiting: VecDeque<(C::Ask, Asker<C>)>,
+    waiting: VecDeque<(C::Ask, Asker<C>, Instant)>,
     senders: usize,
 }
 
 pub struct Batcher<C: Call> {
     call: C,
     queue: Mutex<Queue<C>>,
+    depth: Gauge,
+    waits: Histogram,
+    calls: Histogram,
 }
 
 impl<C: Call> Batcher<C> {
     pub fn new(call: C) -> Arc<Self> {
-        Arc::new(Self { call, queue: Mutex::new(Queue { waiting: VecDeque::new(), senders: 0 }) })
+        Arc::new(Self {
+            call,
+            queue: Mutex::new(Queue { waiting: VecDeque::new(), senders: 0 }),
+            depth: QUEUE_DEPTH.get(C::NAME),
+            waits: QUEUE_WAIT.get(C::NAME),
+            calls: STORE_CALLS.get(C::NAME),
+        })
     }
 
     /// The answer comes from a call that began after this one did, which is what makes a read linearizable.
@@ -45,7 +60,8 @@ impl<C: Call> Batcher<C> {
         let (asker, answer) = oneshot::channel();
         {
             let mut queue = self.queue.lock();
-            queue.waiting.push_back((ask, asker));
+            queue.waiting.push_back((ask, asker, Instant::now()));
+            self.depth.set(queue.waiting.len() as i64);
             if queue.senders < C::MAX_IN_FLIGHT {
                 queue.senders += 1;
                 // A task of its own, so that an asker who hangs up does not cancel the others' call.
@@ -57,7 +73,10 @@ impl<C: Call> Batcher<C> {
 
     async fn send_until_empty(self: Arc<Self>) {
         while let Some((asks, askers)) = self.next_batch() {
-            match self.call.send(asks).await {
+            let sent = Instant::now();
+            let answers = self.call.send(asks).await;
+            self.calls.observe(sent.elapsed().as_secs_f64());
+            match answers {
                 Ok(answers) => askers.into_iter().zip(answers).for_each(|(asker, answer)| drop(asker.send(Ok(answer)))),
                 Err(status) => askers.into_iter().for_each(|asker| drop(asker.send(Err(status.clone())))),
             }
@@ -66,9 +85,12 @@ impl<C: Call> Batcher<C> {
 
     fn next_batch(&self) -> Option<Batch<C>> {
         let mut queue = self.queue.lock();
+        if let Some((.., queued)) = queue.waiting.front() {
+            self.waits.observe(queued.elapsed().as_secs_f64());
+        }
         let (mut asks, mut askers, mut bytes) = (Vec::new(), Vec::new(), 0);
         while bytes < MAX_BATCH_BYTES
-            && let Some((ask, asker)) = queue.waiting.pop_front()
+            && let Some((ask, asker, _)) = queue.waiting.pop_front()
         {
             if !asker.is_closed() {
                 bytes += C::weight(&ask);
@@ -76,6 +98,7 @@ impl<C: Call> Batcher<C> {
                 askers.push(asker);
             }
         }
+        self.depth.set(queue.waiting.len() as i64);
         if asks.is_empty() {
             queue.senders -= 1;
             return None;
@@ -96,6 +119,7 @@ mod tests {
     impl Call for Count {
         type Ask = usize;
         type Answer = usize;
+        const NAME: &'static str = "count";
         const MAX_IN_FLIGHT: usize = 1;
 
         fn weight(bytes: &usize) -> usize {

@@ -8,7 +8,7 @@ use futures_util::future::select_ok;
 use futures_util::stream::FuturesUnordered;
 use kelpie_api::Status;
 use kelpie_proto::store::store_client::StoreClient;
-use kelpie_proto::store::{LeaderHint, MembersRequest, MembersResponse};
+use kelpie_proto::store::{LeaderHint, MembersRequest, MembersResponse, MetricsRequest};
 use kelpie_proto::{Endpoints, MAX_MESSAGE_BYTES};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::Code;
@@ -105,6 +105,13 @@ impl Members {
         let members = BTreeMap::from_iter(self.survey().await?.members.into_iter().map(|it| (it.id, it.address)));
         self.0.update(&members.values().cloned().collect::<Vec<_>>());
         Ok(members)
+    }
+
+    pub async fn metrics(&self, address: &str) -> Result<String, Status> {
+        let mut client = StoreClient::new(self.0.channel_to(address).unwrap_or_else(|| self.0.own_channel(address)));
+        let answer = timeout(SURVEY_TIMEOUT, client.metrics(MetricsRequest {})).await;
+        let answer = answer.map_err(|_| unavailable("that member does not answer"))?;
+        Ok(answer.map_err(|failure| unavailable(failure.message()))?.into_inner().text)
     }
 
     fn follow(&self, answered: usize, hint: Option<LeaderHint>) {

@@ -83,10 +83,13 @@ impl Link {
         user: &str,
         program: &str,
     ) -> Result<Vec<TransactionResult>, Status> {
-        if let Some(first) = transactions.first_mut() {
-            let [user, program] =
+        let time_us = Timestamp::now().as_microsecond();
+        let signed = transactions.iter_mut().enumerate().filter(|(index, it)| *index == 0 || it.origin.is_some());
+        for (_, transaction) in signed {
+            let origin: &mut Origin = transaction.origin.get_or_insert_default();
+            [origin.user, origin.program] =
                 [user, program].map(|name| name[..name.floor_char_boundary(MAX_AUTHOR_BYTES)].to_owned());
-            first.origin = Some(Origin { time_us: Timestamp::now().as_microsecond(), user, program });
+            origin.time_us = time_us;
         }
         self.linearizable(self.commits.ask(transactions)).await
     }
@@ -132,6 +135,13 @@ impl Link {
         self.members.survey().await
     }
 
+    /// Of the member with this id.
+    pub async fn store_metrics(&self, id: &str) -> Result<String, Status> {
+        let member = self.store_members().await?.members.into_iter().find(|member| member.id.to_string() == id);
+        let member = member.ok_or_else(|| Status::new(404, "NotFound", format!("the store has no member {id:?}")))?;
+        self.members.metrics(&member.address).await
+    }
+
     pub async fn watch_beats(&self, request: WatchBeatsRequest) -> Result<Streaming<BeatChanges>, Status> {
         let attempt = |mut client: members::Client| {
             let request = request.clone();
@@ -170,6 +180,7 @@ struct Commits(Members, Known);
 impl Call for Commits {
     type Ask = Vec<Transaction>;
     type Answer = Vec<TransactionResult>;
+    const NAME: &'static str = "commit";
     /// More than one, so that a small write need not wait out a large one before the store even sees it.
     const MAX_IN_FLIGHT: usize = 4;
 
@@ -202,6 +213,7 @@ struct Revisions(Members, Known);
 impl Call for Revisions {
     type Ask = ();
     type Answer = Revision;
+    const NAME: &'static str = "revision";
     const MAX_IN_FLIGHT: usize = 2;
 
     fn weight((): &()) -> usize {
@@ -225,6 +237,7 @@ struct Beats(Members);
 impl Call for Beats {
     type Ask = BeatRequest;
     type Answer = Vec<Duration>;
+    const NAME: &'static str = "beat";
     const MAX_IN_FLIGHT: usize = 2;
 
     fn weight(beat: &BeatRequest) -> usize {

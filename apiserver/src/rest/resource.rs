@@ -9,6 +9,7 @@ use http::{Method, Response};
 use hyper::body::Incoming;
 use kelpie_api::{Cause, CauseKind, Name, Status, kinds};
 use kelpie_fields::FieldValidation;
+use kelpie_proto::store::Trace;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
@@ -36,7 +37,7 @@ pub struct Call {
     pub user: Arc<User>,
     pub head: Parts,
     pub query: Query,
-    verb: &'static str,
+    pub verb: &'static str,
     /// For a list or a watch, it has the name that the filter pins.
     pub target: Target,
     pub filter: Filter,
@@ -185,6 +186,12 @@ impl Call {
         Ok(Caller { user: self.user.clone(), manager, controller: None, fence: None })
     }
 
+    /// Every service logs a trace's spans, so only an administrator can start one.
+    fn trace(&self) -> Option<Trace> {
+        let asked = self.head.headers.get("traceparent").and_then(|header| Trace::from_header(header.to_str().ok()?));
+        asked.or_else(|| tracing::enabled!(tracing::Level::DEBUG).then(Trace::start)).filter(|_| self.user.is_master())
+    }
+
     fn write(&self, body: bytes::Bytes) -> Result<Write, Status> {
         let query = &self.query;
         let content_type = self.header(CONTENT_TYPE).split(';').next().unwrap_or_default().trim();
@@ -210,6 +217,7 @@ impl Call {
             body,
             dry_run,
             validation,
+            trace: self.trace(),
             ..Write::default()
         })
     }

@@ -10,6 +10,8 @@ pub enum Route {
     /// `healthz`, `livez` or `readyz`, and one check of it or none.
     Health(Name, Option<Name>),
     Version,
+    /// With the segments after `/metrics`.
+    Metrics(Vec<Name>),
     Document(Document),
     /// `watch` is the old spelling, with `/watch/` in the path.
     Resource {
@@ -48,6 +50,7 @@ impl Route {
             [probe @ ("healthz" | "livez" | "readyz")] => Self::Health(probe.into(), None),
             [probe @ ("healthz" | "livez" | "readyz"), check] => Self::Health(probe.into(), Some(check.into())),
             ["version"] => Self::Version,
+            ["metrics", ref below @ ..] => Self::Metrics(below.iter().map(Name::new).collect()),
             [] => Self::Document(Document::Paths),
             ["api"] => Self::Document(Document::CoreVersions),
             ["apis"] => Self::Document(Document::Groups),

@@ -23,6 +23,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use kelpie_api::{Key, Name, Revision, Status};
 use kelpie_fields::FieldValidation;
+use kelpie_proto::store::Trace;
 use serde_json::Value;
 
 pub use self::create::{MAX_COPIES_PER_WRITE, new_uid};
@@ -77,6 +78,7 @@ pub struct Write {
     pub guards: Vec<Guard>,
     /// For the creation of pods with `generateName`: how many more to stamp out, in the same transaction.
     pub more_copies: u32,
+    pub trace: Option<Trace>,
 }
 
 impl Write {

@@ -6,13 +6,14 @@
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use futures_util::{StreamExt, stream};
 use kelpie_api::{Key, Revision, Status, kinds};
 use kelpie_proto::store::transaction_result::Outcome as Verdict;
-use kelpie_proto::store::{Condition, Transaction};
+use kelpie_proto::store::{Condition, Origin, Transaction};
+use kelpie_proto::trace::Span;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -57,6 +58,7 @@ impl Server {
             writes,
             outcomes: writes.iter().map(|_| None).collect(),
             conflicts: vec![0; writes.len()],
+            spans: writes.iter().enumerate().filter_map(|(index, write)| Some((index, span(write)?))).collect(),
             confirmed: false,
         };
         // A newcomer joins the queue if there is one, or it could beat the holder of the turn every time.
@@ -84,6 +86,8 @@ struct Batch<'a> {
     writes: &'a [Write],
     outcomes: Vec<Option<Outcome>>,
     conflicts: Vec<u32>,
+    /// Of the writes that are traced, by index. They end with the batch.
+    spans: HashMap<usize, Span>,
     /// The store has answered since the batch arrived, so every later snapshot is a linearizable read.
     confirmed: bool,
 }
@@ -146,7 +150,7 @@ impl Batch<'_> {
         };
         let mut plans = stream::iter(ready).map(plan_one).buffered(MAX_PLANS_AT_ONCE);
 
-        let (mut round, mut bytes) = (Round::default(), 0);
+        let (mut round, mut bytes, mut last_trace) = (Round::default(), 0, None);
         // The keys that earlier writes change in this round, or may change in a later one.
         let mut unsettled = HashSet::<String>::default();
         while bytes < MAX_BATCH_BYTES
@@ -172,6 +176,11 @@ impl Batch<'_> {
             } else if transaction.operations.is_empty() {
                 round.answered.push((index, outcome, transaction.conditions));
             } else {
+                // An origin also holds for the transactions after it, so a trace needs one to start and one to end.
+                let trace = self.spans.get(&index).map(Span::trace);
+                if std::mem::replace(&mut last_trace, trace) != trace {
+                    transaction.origin = Some(Origin { trace, ..Origin::default() });
+                }
                 bytes += link::weight(&transaction);
                 round.transactions.push(transaction);
                 round.committing.push((index, outcome));
@@ -205,6 +214,13 @@ impl Batch<'_> {
         }
         Some(outcome)
     }
+}
+
+fn span(write: &Write) -> Option<Span> {
+    let (trace, target) = (write.trace?, &write.target);
+    let parts = [&target.plural, &target.namespace, &target.name, &target.subresource].map(|part| part.as_str());
+    let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
+    trace.span(write.action.verb(), &parts.join("/"), Instant::now())
 }
 
 /// Whether a plan may compute for tens of milliseconds: it has a large body, or compiles a schema's rules.

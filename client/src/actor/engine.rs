@@ -7,7 +7,7 @@ use kelpie_api::Revision;
 
 use super::queue::Queue;
 use crate::writer::Receipt;
-use crate::{Change, Controller, Event, Now, Outcome, Plan, View, Wake, Write};
+use crate::{Change, Controller, Event, Now, Outcome, Plan, Trace, View, Wake, Write};
 
 /// The writes of one plan, and what became of them.
 pub(crate) struct Answered<K> {
@@ -19,7 +19,7 @@ pub(crate) struct Answered<K> {
 pub(crate) struct Engine<C: Controller> {
     pub controller: C,
     pub view: View,
-    queue: Queue<C::Key>,
+    pub(super) queue: Queue<C::Key>,
     /// Answered plans whose keys stay held until the view has reached a revision.
     unseen: BTreeMap<Revision, Vec<Answered<C::Key>>>,
 }
@@ -32,6 +32,16 @@ impl<C: Controller> Engine<C> {
 
     pub fn observe(&mut self, change: &Change, now: Now) {
         self.call(now, |controller, view, wake| controller.observe(change, view, now, wake));
+    }
+
+    /// As [`Self::observe`], and the plans that follow go on with the change's trace.
+    pub fn observe_traced(&mut self, change: &Change, trace: Trace, now: Now) {
+        let mut wake = Wake::default();
+        self.controller.observe(change, &self.view, now, &mut wake);
+        for key in wake.0 {
+            self.queue.wake(key.clone(), now.uptime);
+            self.queue.trace(&key, trace);
+        }
     }
 
     /// Runs some of the controller's code, and queues the keys that it wakes.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::Backoff;
+use crate::{Backoff, Trace};
 
 /// The first failure is usually a conflict that the next view resolves, so that one is retried at once.
 const RETRY: Backoff = Backoff { first: Duration::from_millis(5), most: Duration::from_secs(30) };
@@ -21,6 +21,8 @@ struct Entry {
     held: Option<Duration>,
     timer: Option<Duration>,
     failures: u32,
+    /// Of the first traced change that woke it since it was last planned.
+    trace: Option<Box<Trace>>,
 }
 
 /// Times are uptimes. An idle key costs nothing.
@@ -67,6 +69,21 @@ impl<K: Clone + Ord + Hash> Queue<K> {
             self.timers.remove(&(due, key.clone()));
         }
         Some(key)
+    }
+
+    /// Notes a traced change that has just woken the key.
+    pub fn trace(&mut self, key: &K, trace: Trace) {
+        self.entries.get_mut(key).expect("a woken key has an entry").trace.get_or_insert_with(|| Box::new(trace));
+    }
+
+    /// For a key that was just taken: when it was woken, and by which traced change.
+    pub fn cause(&mut self, key: &K) -> (Duration, Option<Trace>) {
+        let entry = self.entries.get_mut(key).expect("a held key has an entry");
+        (entry.held.unwrap_or_default(), entry.trace.take().map(|trace| *trace))
+    }
+
+    pub fn depth(&self) -> usize {
+        self.ready.len()
     }
 
     /// Releases a key that was taken. A failure wakes it again, later each time. Returns the time since it was woken.

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kelpie_api::{Kind, Revision, Status};
+use kelpie_api::{Kind, Name, Revision, Status};
 use kelpie_proto::control::{self, WatchRequest, WatchResponse};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::Streaming;
 
 use super::{Change, Object, View};
 use crate::connection::resource;
-use crate::{Backoff, Client, Error};
+use crate::{Backoff, Client, Error, Trace, meters};
 
 /// Servers send a marker every second, so this much silence means a dead one. It grows with each
 /// failure, in case the server is only slow.
@@ -64,6 +64,17 @@ pub struct Update {
     pub view: View,
     /// In order; empty if only the revision advanced.
     pub changes: Arc<[Change]>,
+    /// By the UID of the object that a traced write has changed. Nearly always there are none.
+    pub(crate) traces: Option<Arc<Traces>>,
+}
+
+type Traces = HashMap<Name, Trace>;
+
+impl Update {
+    /// The trace to go on with, in a write that follows from one of these changes.
+    pub fn trace_of(&self, change: &Change) -> Option<Trace> {
+        self.traces.as_ref()?.get(&change.object().meta.uid).copied()
+    }
 }
 
 struct Stream {
@@ -142,7 +153,9 @@ impl Feed {
             .ok_or_else(|| Error::Unavailable("the server ended the watch".to_owned()))?;
 
         let (revision, mut changes) = (Revision(message.revision), Vec::new());
-        apply(message, &mut stream.kinds, stream.listing.as_mut().unwrap_or(&mut self.view), &mut changes);
+        let (first_change_us, view) = (message.first_change_us, stream.listing.as_mut().unwrap_or(&mut self.view));
+        let traces = apply(message, &mut stream.kinds, view, &mut changes);
+        kelpie_proto::metrics::observe_since(&meters::WATCH_LAG, first_change_us);
         stream.silent_at = Instant::now() + patience;
         if stream.listing.is_some() && revision == Revision(0) {
             return Ok(None);
@@ -153,7 +166,8 @@ impl Feed {
             self.must_list = false;
         }
         self.view.set_revision(revision.max(self.view.revision()));
-        Ok(Some(Update { view: self.view.clone(), changes: changes.into() }))
+        let traces = (!traces.is_empty()).then(|| Arc::new(traces));
+        Ok(Some(Update { view: self.view.clone(), changes: changes.into(), traces }))
     }
 
     async fn open(&self, patience: Duration) -> Result<Stream, Error> {
@@ -194,7 +208,13 @@ impl Feed {
     }
 }
 
-fn apply(message: WatchResponse, kinds: &mut HashMap<u32, Arc<Kind>>, view: &mut View, changes: &mut Vec<Change>) {
+fn apply(
+    message: WatchResponse,
+    kinds: &mut HashMap<u32, Arc<Kind>>,
+    view: &mut View,
+    changes: &mut Vec<Change>,
+) -> Traces {
+    let mut traces = Traces::new();
     for announced in message.kinds {
         let resource = announced.resource.unwrap_or_default();
         let kind = Arc::new(Kind {
@@ -208,7 +228,11 @@ fn apply(message: WatchResponse, kinds: &mut HashMap<u32, Arc<Kind>>, view: &mut
         kinds.insert(announced.id, kind);
     }
     for event in message.events {
-        match kinds.get(&event.kind).map(|kind| Object::parse(kind.clone(), &event.object)) {
+        let parsed = kinds.get(&event.kind).map(|kind| Object::parse(kind.clone(), &event.object));
+        if let (Some(trace), Some(Ok(object))) = (event.trace, &parsed) {
+            traces.insert(object.meta.uid.clone(), trace);
+        }
+        match parsed {
             Some(Ok(object)) if event.removed => view.remove(&object.kind, &object.meta.key(), changes),
             Some(Ok(object)) => view.put(Arc::new(object), changes),
             Some(Err(error)) => tracing::error!(%error, "skipped an object whose metadata cannot be read"),
@@ -221,4 +245,5 @@ fn apply(message: WatchResponse, kinds: &mut HashMap<u32, Arc<Kind>>, view: &mut
             view.remove_kind(&retired, changes);
         }
     }
+    traces
 }

@@ -211,6 +211,6 @@ impl Model {
         let mut changes = Vec::new();
         edit(&mut self.view, &mut changes);
         self.view.set_revision(Revision(self.view.revision().0 + 1));
-        self.history.push(Update { view: self.view.clone(), changes: changes.into() });
+        self.history.push(Update { view: self.view.clone(), changes: changes.into(), traces: None });
     }
 }

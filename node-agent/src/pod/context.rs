@@ -4,9 +4,10 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use kelpie_api::{Key, Kind, Meta, Name};
-use kelpie_client::{Event, Object};
+use kelpie_client::{Event, Object, Trace};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -47,6 +48,14 @@ impl Version {
     }
 }
 
+/// What the API has last said of a pod, for metrics and traces.
+#[derive(Default)]
+pub struct News {
+    /// When the oldest change that the worker has not answered arrived.
+    pub unanswered_since: Option<Instant>,
+    pub trace: Option<Box<Trace>>,
+}
+
 pub struct Context {
     pub node: Arc<Node>,
     pub id: PodId,
@@ -54,6 +63,7 @@ pub struct Context {
     pub volumes: Mutex<volumes::Progress>,
     /// Wakes the worker. It carries no news: the worker looks at everything.
     pub wake: Notify,
+    pub news: Mutex<News>,
     latest: Mutex<Version>,
     gone: AtomicBool,
     runtime_changed: AtomicBool,
@@ -69,6 +79,7 @@ impl Context {
             reader: Reader::default(),
             volumes: Mutex::default(),
             wake: Notify::new(),
+            news: Mutex::default(),
             latest: Mutex::new(Version(object)),
             gone: gone.into(),
             runtime_changed: false.into(),
@@ -85,6 +96,12 @@ impl Context {
             self.reader.changed.notify_one();
         }
         self.wake.notify_one();
+    }
+
+    pub fn note_news(&self, trace: Option<Trace>) {
+        let mut news = self.news.lock();
+        news.unanswered_since.get_or_insert_with(Instant::now);
+        news.trace = trace.map(Box::new);
     }
 
     pub fn note_gone(&self) {

@@ -67,6 +67,20 @@ pub enum Step {
     Remove(Name),
 }
 
+impl Step {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::RunSandbox { .. } => "run_sandbox",
+            Self::StopSandbox(_) => "stop_sandbox",
+            Self::RemoveSandbox(_) => "remove_sandbox",
+            Self::Start { .. } => "start",
+            Self::Stop { .. } => "stop",
+            Self::Kill(_) => "kill",
+            Self::Remove(_) => "remove",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Why {
     PodEnds,

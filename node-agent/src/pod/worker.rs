@@ -6,8 +6,9 @@
 mod reporter;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use jiff::Timestamp;
 use kelpie_api::Name;
 use kelpie_api::pod::Phase;
@@ -23,7 +24,7 @@ use super::status::{self, Host};
 use super::steps::{self, Job, Outcome, Start};
 use super::{after, until};
 use crate::runtime::{Observed, RuntimeError, Script};
-use crate::volumes;
+use crate::{meters, volumes};
 
 /// Longer than a busy runtime keeps a container locked while starting it.
 const OBSERVE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -317,7 +318,8 @@ impl Worker {
             ended_at: self.ended_at,
             pulls: pulls.unwrap_or_default(),
         };
-        self.spawn(subject, job.run(step));
+        let (durations, began) = (meters::STEPS.get(step.name()), Instant::now());
+        self.spawn(subject, job.run(step).inspect(move |_| durations.observe(began.elapsed().as_secs_f64())));
     }
 
     fn spawn(&mut self, subject: Subject, task: impl Future<Output = Outcome> + Send + 'static) {
@@ -373,6 +375,9 @@ impl Worker {
             let host = Host { ip: node.ip, runtime: node.runtime_kind, is_ready: node.is_ready() };
             let status = status::status(self.view(), host, now);
             self.reporter.write(&self.context, &self.version, status);
+        }
+        if let Some(since) = self.context.news.lock().unanswered_since.take() {
+            meters::SYNCS.observe(since.elapsed().as_secs_f64());
         }
         None
     }

@@ -2,15 +2,15 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
 use super::segment::{HEADER_BYTES, PREFIX, Place, Segment};
 use super::{Queue, Shared};
-use crate::Error;
 use crate::disk::{frame, numbered};
 use crate::wire::{self, record::Record};
+use crate::{Error, meters};
 
 /// How often to try again when not even the reserve can take a batch.
 const FULL_DISK_RETRY: Duration = Duration::from_millis(200);
@@ -108,9 +108,11 @@ impl Writer {
             self.batch = Some((queue, marks));
             return Err(error);
         }
+        let started = Instant::now();
         self.current.append(&mut self.buffer)?;
         // Before anyone is told, so that even `kill -9` leaves nothing acknowledged unsealed.
         self.current.seal()?;
+        meters::SYNCS.observe(started.elapsed().as_secs_f64());
         self.marks = marks;
         self.shared.stored(&places);
         queue.waiters.into_iter().for_each(|waiter| waiter.io_completed(Ok(())));

@@ -152,8 +152,11 @@ impl Member {
     fn quorum_is_short_of_space(&self) -> bool {
         let membership = self.membership();
         let short = membership.voter_ids().filter(|id| *id != self.config.id && self.peers.is_short_of_space(*id));
-        let proposing = MAX_PROPOSING_BYTES - self.proposing.available_permits();
-        2 * short.count() >= membership.voter_ids().count() || self.is_short_of_space(proposing as u64)
+        2 * short.count() >= membership.voter_ids().count() || self.is_short_of_space(self.proposing_bytes() as u64)
+    }
+
+    pub fn proposing_bytes(&self) -> usize {
+        MAX_PROPOSING_BYTES - self.proposing.available_permits()
     }
 
     /// Confirms with a quorum that this member leads, waits until it has applied all that was committed

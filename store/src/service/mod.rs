@@ -5,6 +5,7 @@ mod raft;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -14,7 +15,7 @@ use kelpie_proto::identity::SERVERS_GROUP;
 use kelpie_proto::store::store_server::{Store, StoreServer};
 use kelpie_proto::store::{
     BeatChanges, BeatRequest, BeatResponse, CommitRequest, CommitResponse, MembersRequest, MembersResponse,
-    RevisionRequest, RevisionResponse, WatchBeatsRequest, WatchRequest, WatchResponse,
+    MetricsRequest, MetricsResponse, RevisionRequest, RevisionResponse, WatchBeatsRequest, WatchRequest, WatchResponse,
 };
 use kelpie_proto::{MAX_MESSAGE_BYTES, Peer};
 use tonic::body::Body;
@@ -23,9 +24,9 @@ use tower::{BoxError, Service};
 
 use crate::link::{FOLDER_HEADER, MAX_PEER_MESSAGE_BYTES};
 use crate::member::{Caller, Member, Messages};
-use crate::wire;
 use crate::wire::admin_server::{self, Admin, AdminServer};
 use crate::wire::raft_server::{self, RaftServer};
+use crate::{meters, wire};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -108,7 +109,12 @@ impl Store for Front {
 
     async fn commit(&self, request: Request<CommitRequest>) -> Reply<CommitResponse> {
         let (request, caller) = split(request);
-        self.0.commit(request, caller).await.map(Response::new)
+        let arrived = Instant::now();
+        let traces = request.transactions.iter().filter_map(|transaction| transaction.origin.as_ref()?.trace);
+        let _spans: Vec<_> = traces.filter_map(|trace| trace.span("commit", "", arrived)).collect();
+        let response = self.0.commit(request, caller).await?;
+        meters::COMMITS.observe(arrived.elapsed().as_secs_f64());
+        Ok(Response::new(response))
     }
 
     async fn revision(&self, request: Request<RevisionRequest>) -> Reply<RevisionResponse> {
@@ -127,6 +133,10 @@ impl Store for Front {
     async fn watch_beats(&self, request: Request<WatchBeatsRequest>) -> Reply<Self::WatchBeatsStream> {
         let (request, caller) = split(request);
         self.0.clone().watch_beats(request, caller).await.map(Response::new)
+    }
+
+    async fn metrics(&self, _: Request<MetricsRequest>) -> Reply<MetricsResponse> {
+        Ok(Response::new(MetricsResponse { text: meters::text(&self.0.status(None), self.0.proposing_bytes()) }))
     }
 
     async fn members(&self, _: Request<MembersRequest>) -> Reply<MembersResponse> {

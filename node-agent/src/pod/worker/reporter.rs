@@ -5,6 +5,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Instant;
 
 use kelpie_api::Revision;
 use kelpie_client::{Backoff, Outcome, Write};
@@ -61,11 +62,19 @@ impl Reporter {
         }
     }
 
-    fn send(&mut self, context: &Arc<Context>, version: &Version, write: Write) {
+    fn send(&mut self, context: &Arc<Context>, version: &Version, mut write: Write) {
+        let news = context.news.lock();
+        let span = news.trace.as_ref().and_then(|trace| {
+            let pod = format!("{}/{}", context.id.namespace, context.id.name);
+            trace.span("agent", &pod, news.unanswered_since.unwrap_or_else(Instant::now)).map(Box::new)
+        });
+        drop(news);
+        write.trace = span.as_ref().map(|span| span.trace());
         let (context, failures) = (context.clone(), self.failures.saturating_add(1));
         self.base = version.meta().revision;
         self.sending = Some(Box::pin(async move {
             let outcome = context.node.writer.write(write).await;
+            drop(span);
             match &outcome {
                 Outcome::Unknown => tokio::time::sleep(Backoff::RECONNECT.after(failures)).await,
                 Outcome::Refused(status) if !outcome.is_stale() => {
