@@ -44,7 +44,7 @@ impl Trace {
             operation,
             object,
         );
-        let start_us = age_us.saturating_sub(started.elapsed().as_micros() as i64);
+        let start_us = age_us.saturating_sub(started.elapsed().as_micros() as i64).max(0);
         Some(Span { trace: Self { parent: id, ..self }, logged, started, start_us })
     }
 }
