@@ -5,10 +5,11 @@ use std::fs;
 use std::process::Command;
 
 use kelpie_api::json::Json;
+use kelpie_api::kinds;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::harness::{Cluster, assert_contains, checkout, fails, kelpie, shielded, succeeds, until};
+use crate::harness::{Cluster, assert_contains, checkout, deployment, fails, kelpie, shielded, succeeds, until};
 
 #[track_caller]
 fn exits(code: i32, command: &mut Command) {
@@ -60,6 +61,8 @@ fn scripts_get_json_logs_and_exit_codes_and_may_use_the_environment() {
     exits(2, cluster.kelpie(&["up", "-f"]).arg(manifest));
     exits(4, &mut cluster.kelpie(&["rollout", "promote", "absent"]));
     exits(4, &mut cluster.kelpie(&["chaos", "kill-node", "absent"]));
+    cluster.create(&kinds::DEPLOYMENT, &deployment("shop", 0, "app:1"));
+    assert_contains(&fails(&mut cluster.kelpie(&["rollout", "abort", "shpo"])), &["did you mean \"shop\"?"]);
     let anonymous = cluster.data_dir().join("anonymous");
     fs::write(&anonymous, fs::read_to_string(cluster.kubeconfig()).unwrap().replace("client-", "unused-")).unwrap();
     exits(5, cluster.kelpie(&["rollout", "promote", "absent"]).env("KELPIE_KUBECONFIG", anonymous));

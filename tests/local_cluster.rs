@@ -148,7 +148,7 @@ fn manifests_are_applied_or_refused_by_line_or_field() {
         (format!("{map}data: {{port: 80}}\n"), ["configmap/settings", "port"]),
         ("apiVersion: v1\nkind: list\nitems: []\n".to_owned(), ["(kind \"list\")", "no metadata.name"]),
         (map.replace("settings", r#""\e[2J""#), ["configmap/\\u{1b}[2J from", "app.yaml"]),
-        (map.replace("ConfigMap", "ConfigMop"), ["app.yaml", "no kind \"ConfigMop\""]),
+        (map.replace("ConfigMap", "ConfigMop"), ["no kind \"ConfigMop\"", "did you mean \"ConfigMap\"?"]),
     ] {
         fs::write(&file, manifest).unwrap();
         refused(up(&data).args(["--nodes=0", "-f"]).arg(&file), &parts);

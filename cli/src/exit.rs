@@ -75,6 +75,11 @@ pub fn describe(error: &anyhow::Error) -> String {
         .fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
 }
 
+/// The end of a message about an unknown name. It is empty if no known one is near.
+pub fn did_you_mean<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    kelpie_explain::nearest(typed, known).map(|near| format!("; did you mean {near:?}?")).unwrap_or_default()
+}
+
 /// `println!` panics once its reader has gone, as in `kelpie tree deploy/web | head`. This ends the command in
 /// silence instead, with the code that a shell reports for SIGPIPE.
 pub fn quietly_on_closed_pipe() {

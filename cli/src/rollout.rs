@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::exit::Failure;
+use crate::exit::{Failure, did_you_mean};
 use crate::output::{Format, OutputArgs};
 use crate::target::TargetArgs;
 
@@ -61,10 +61,12 @@ pub async fn run(command: Command) -> Result<()> {
         (kubeconfig.client()?, args.key(&kubeconfig.namespace).map_err(|error| Failure::BadInput.because(error))?);
     let (path, deadline) = (kinds::DEPLOYMENT.path(&key.namespace, &key.name), Instant::now() + PATIENCE);
     loop {
-        let found = client.get(&kinds::DEPLOYMENT, &key).await?;
-        let mut deployment = found.ok_or_else(|| {
-            Failure::NotFound.because(format!("there is no Deployment {:?} in namespace {:?}", key.name, key.namespace))
-        })?;
+        let mut deployment = match client.get(&kinds::DEPLOYMENT, &key).await {
+            Ok(Some(deployment)) => deployment,
+            Ok(None) => return Err(not_found(&client, &key).await),
+            Err(Error::Unavailable(cause)) => return Err(args.target.unreachable(&kubeconfig, &cause)),
+            Err(refusal) => return Err(refusal.into()),
+        };
         let is_observed = deployment["status"]["observedGeneration"] == deployment["metadata"]["generation"];
         if is_observed {
             let rollout = Rollout::read(&client, &key, &deployment).await?;
@@ -97,6 +99,13 @@ pub async fn run(command: Command) -> Result<()> {
         );
         tokio::time::sleep(RETRY_PAUSE).await;
     }
+}
+
+/// Suggests the nearest name, if the caller may list them.
+async fn not_found(client: &Client, Key { namespace, name }: &Key) -> anyhow::Error {
+    let others = client.list(&kinds::DEPLOYMENT, namespace, "").await.unwrap_or_default();
+    let hint = did_you_mean(name, others.iter().map(|other| other["metadata"]["name"].text()));
+    Failure::NotFound.because(format!("there is no Deployment {name:?} in namespace {namespace:?}{hint}"))
 }
 
 impl Args {

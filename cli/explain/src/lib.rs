@@ -19,6 +19,7 @@ pub use cluster::Cluster;
 pub use dashboard::Dashboard;
 pub use history::History;
 pub use lookup::Target;
+pub use nearest::nearest;
 pub use tree::Tree;
 pub use why::Explanation;
 

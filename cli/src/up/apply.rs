@@ -12,7 +12,7 @@ use kelpie_client::{Client, Error};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use crate::exit::Failure;
+use crate::exit::{Failure, did_you_mean};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
@@ -119,8 +119,9 @@ async fn discover(client: &Client, api_version: &str, name: &str) -> Result<Kind
     let resource = (served["resources"].items().iter())
         .find(|resource| resource["kind"] == name && !resource["name"].text().contains('/'))
         .ok_or_else(|| {
-            let advice = "check both, or add its definition";
-            Failure::BadInput.because(format!("the cluster has no kind {name:?} in {api_version:?}; {advice}"))
+            let hint = did_you_mean(name, served["resources"].items().iter().map(|resource| resource["kind"].text()));
+            let advice = if hint.is_empty() { "; check both, or add its definition" } else { &hint };
+            Failure::BadInput.because(format!("the cluster has no kind {name:?} in {api_version:?}{advice}"))
         })?;
     let (plural, namespaced) = (resource["name"].text().into(), resource["namespaced"].is_true());
     Ok(Kind { group: group.into(), version: version.into(), kind: name.into(), plural, namespaced })
