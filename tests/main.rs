@@ -25,5 +25,6 @@ mod nodes;
 mod observability;
 mod operations;
 mod operators;
+mod stored_formats;
 mod webhooks;
 mod workloads;
