@@ -138,6 +138,8 @@ impl Daemon {
         std::os::unix::fs::symlink(self.socket(), shortcut)?;
         // Opened for appending, so that it can be emptied under the daemon.
         let log = File::options().create(true).append(true).open(self.home.join("log"))?;
+        // The allocator has switched huge pages off for this process, and every pod would inherit that.
+        let _ = rustix::thread::disable_transparent_huge_pages(false);
         // The shell notes its id and becomes containerd, which inherits the lock as its standard input.
         let mut command = Command::new("sh");
         command.args(["-c", r#"echo $$ >"$1" && exec containerd --log-level warn --config "$2""#, "sh"]);
