@@ -29,7 +29,7 @@ fn printed_command(server: &Machine, role: &str) -> String {
 
 #[test]
 fn the_printed_commands_make_a_cluster_that_outlives_its_founder() {
-    let [mut first, mut second, mut third, mut node] = [(); 4].map(|()| Machine::new());
+    let [mut first, mut second, mut third, mut node] = [(); 4].map(|()| Machine::fresh());
     first.start("server --allow-privileged --pod-range 10.200.0.0/16 --eviction-delay 77s").api();
     let [server_command, agent_command] = ["server", "agent"].map(|role| printed_command(&first, role));
     node.start(&format!("{agent_command} --name worker"));
@@ -58,7 +58,7 @@ fn the_printed_commands_make_a_cluster_that_outlives_its_founder() {
     assert_eq!(api.get(&NODE, "worker").unwrap()["spec"]["podCIDR"], "10.200.0.0/24");
 
     // A new machine at the dead one's address must wait for that one's removal.
-    let mut successor = Machine::new();
+    let mut successor = Machine::fresh();
     successor.ip.clone_from(&first.ip);
     let join = format!("server --join {} --token {}", second.ip, third.token("--role server"));
     successor.is_refused(&join, DENIED, "kelpie member remove 0");
@@ -76,7 +76,7 @@ fn the_printed_commands_make_a_cluster_that_outlives_its_founder() {
 
 #[test]
 fn each_refusal_gives_its_reason_on_both_sides() {
-    let [mut server, mut holder, mut newcomer] = [(); 3].map(|()| Machine::new());
+    let [mut server, mut holder, mut newcomer] = [(); 3].map(|()| Machine::fresh());
     let api = server.start("server").api();
     let (ip, good, brief) = (server.ip.clone(), server.token(""), server.token("--ttl 1s"));
     let (revoked, for_servers) = (server.token("create"), server.token("--role server"));
@@ -129,7 +129,7 @@ fn each_refusal_gives_its_reason_on_both_sides() {
 
 #[test]
 fn certificates_renew_and_an_expired_one_needs_a_token() {
-    let [mut server, mut steady, mut absent] = [(); 3].map(|()| Machine::new());
+    let [mut server, mut steady, mut absent] = [(); 3].map(|()| Machine::fresh());
     let api = server.start("server --certificate-lifetime 15s").api();
     let (ip, token) = (server.ip.clone(), server.token(""));
     steady.start(&format!("agent --name steady --join {ip} --token {token}")).says("running the node");
@@ -155,7 +155,7 @@ fn certificates_renew_and_an_expired_one_needs_a_token() {
 
 #[test]
 fn a_joined_server_s_backup_starts_the_cluster_elsewhere() {
-    let [mut first, mut second, mut spare] = [(); 3].map(|()| Machine::new());
+    let [mut first, mut second, mut spare] = [(); 3].map(|()| Machine::fresh());
     first.start("server").api().create(&CONFIG_MAP, &named("kept"));
     second.start(&printed_command(&first, "server")).api();
     let file = second.data_dir().with_file_name("backup");
@@ -177,7 +177,7 @@ fn the_pods_of_dead_simulated_nodes_are_ready_elsewhere() {
     let cluster = Cluster::start(flags);
     let invitation: Value = serde_json::from_str(&succeeds(&mut cluster.kelpie(&["token", "-o", "json"]))).unwrap();
     let join = invitation["command"].text().replacen("kelpie", "", 1);
-    let [mut lasting, mut doomed] = [(); 2].map(|()| Machine::new());
+    let [mut lasting, mut doomed] = [(); 2].map(|()| Machine::fresh());
     lasting.start(&format!("{join} --count {}", nodes - 3));
     doomed.start(&format!("{join} --count 3 --name doomed"));
     until("every node", || {

@@ -19,7 +19,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new() -> Self {
+    pub fn fresh() -> Self {
         let [a, b, c] = [(); 3].map(|()| fastrand::u8(1..255));
         let (binary, scratch) = (env!("CARGO_BIN_EXE_kelpie").into(), tempfile::tempdir().unwrap());
         Self { ip: format!("127.{a}.{b}.{c}"), binary, scratch, process: None }
