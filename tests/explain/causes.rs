@@ -56,7 +56,10 @@ impl<'a> Scene<'a> {
             let kinds: Vec<&str> = answer["chain"].items().iter().map(|link| link["kind"].text()).collect();
             if answer["cause"] == cause && kinds == chain {
                 let printed = succeeds(&mut command());
-                if says.iter().all(|part| printed.contains(part)) {
+                // The two answers tell of one state only if it is still the same after both.
+                if says.iter().all(|part| printed.contains(part))
+                    && super::json_of(&mut command())["health"] == answer["health"]
+                {
                     return answer;
                 }
             }
