@@ -4,7 +4,7 @@
 use std::hash::Hash;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use kelpie_api::time::Time;
 use kelpie_api::{Key, Name, kinds};
@@ -86,10 +86,16 @@ struct Source {
     host: Name,
 }
 
+enum Report {
+    Event(Source, Box<Event>),
+    /// The object with this uid will have no more Events.
+    Gone(Name),
+}
+
 /// Hands Events to a background task.
 #[derive(Clone)]
 pub struct Recorder {
-    queue: mpsc::Sender<(Source, Event)>,
+    queue: mpsc::Sender<Report>,
     source: Source,
 }
 
@@ -112,7 +118,12 @@ impl Recorder {
     }
 
     pub fn record(&self, event: Event) {
-        let _ = self.queue.try_send((self.source.clone(), event));
+        let _ = self.queue.try_send(Report::Event(self.source.clone(), Box::new(event)));
+    }
+
+    /// Frees what is kept for merging the Events of an object that is gone, before newer ones crowd it out.
+    pub fn forget(&self, uid: &str) {
+        let _ = self.queue.try_send(Report::Gone(uid.into()));
     }
 
     /// How many more Events would be taken now.
@@ -121,14 +132,21 @@ impl Recorder {
     }
 }
 
-async fn flush(mut events: mpsc::Receiver<(Source, Event)>, writer: Writer, mut ledger: Ledger) {
+async fn flush(mut events: mpsc::Receiver<Report>, writer: Writer, mut ledger: Ledger) {
     while let Some(first) = events.recv().await {
         tokio::time::sleep(FLUSH_DELAY).await;
         let now = Timestamp::now();
         let waiting = std::iter::once(first).chain(std::iter::from_fn(|| events.try_recv().ok()));
+        let mut gone = HashSet::default();
         let (noted, writes): (Vec<Event>, Vec<Write>) = waiting
             .take(MAX_QUEUED)
-            .filter_map(|(source, event)| ledger.note(&source, &event, now).map(|write| (event, write)))
+            .filter_map(|report| match report {
+                Report::Event(source, event) => ledger.note(&source, &event, now).map(|write| (*event, write)),
+                Report::Gone(uid) => {
+                    gone.insert(uid);
+                    None
+                }
+            })
             .take(MAX_PER_FLUSH)
             .unzip();
         for (event, outcome) in noted.iter().zip(writer.write_all(&writes).await) {
@@ -136,6 +154,9 @@ async fn flush(mut events: mpsc::Receiver<(Source, Event)>, writer: Writer, mut 
                 // It may have expired, or never been stored. The next one like it starts afresh.
                 ledger.series.remove(event);
             }
+        }
+        if !gone.is_empty() {
+            ledger.forget(&gone);
         }
     }
 }
@@ -189,6 +210,11 @@ impl Ledger {
         });
         Some(Write::create(&kinds::EVENT, namespace, body))
     }
+
+    fn forget(&mut self, uids: &HashSet<Name>) {
+        self.series.retain(|event| !uids.contains(&event.subject.uid));
+        self.full_at.retain(|(uid, _)| !uids.contains(uid));
+    }
 }
 
 /// A map that forgets what was not inserted lately: when the newer half is full, the older one goes.
@@ -213,6 +239,11 @@ impl<K: Eq + Hash, V> Recent<K, V> {
 
     fn remove(&mut self, key: &K) -> Option<V> {
         self.newer.remove(key).or_else(|| self.older.remove(key))
+    }
+
+    fn retain(&mut self, keep: impl Fn(&K) -> bool) {
+        self.newer.retain(|key, _| keep(key));
+        self.older.retain(|key, _| keep(key));
     }
 }
 
@@ -249,6 +280,17 @@ mod tests {
         assert!(ledger.note(&Source::default(), &event("1", "Killing", ""), second(1)).is_some());
         assert!(ledger.note(&Source::default(), &event("2", "BackOff", "again"), second(1)).is_some());
         assert_eq!(ledger.note(&Source::default(), &noise, second(1 + REFILL_SECONDS)).unwrap().body["count"], 101);
+    }
+
+    #[test]
+    fn an_object_that_is_gone_leaves_nothing() {
+        let mut ledger = Ledger::default();
+        for uid in ["1", "2"] {
+            ledger.note(&Source::default(), &event(uid, "Started", ""), second(1));
+        }
+        ledger.forget(&HashSet::from_iter(["1".into()]));
+        assert_eq!((ledger.series.newer.len(), ledger.full_at.newer.len()), (1, 1));
+        assert_eq!(ledger.note(&Source::default(), &event("2", "Started", ""), second(1)).unwrap().body["count"], 2);
     }
 
     #[test]

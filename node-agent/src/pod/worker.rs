@@ -92,6 +92,7 @@ pub async fn work(context: Arc<Context>) {
             () = sleep_until(wake_at) => {}
         }
     }
+    worker.context.node.recorder.forget(&worker.context.id.uid);
     if let Some(simulation) = &worker.context.node.simulation {
         simulation.forget(&worker.context.id.uid);
     }
