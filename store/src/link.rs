@@ -109,6 +109,10 @@ impl Peers {
         self.known.lock().introduced.insert(id, seat);
     }
 
+    pub fn introduced(&self, id: u64) -> Option<wire::Seat> {
+        self.known.lock().introduced.get(&id).cloned()
+    }
+
     /// A link to whoever is at `address`.
     pub fn at(&self, address: &str) -> Link {
         let channels = &mut self.known.lock().channels;

@@ -148,6 +148,7 @@ impl From<AppendEntriesRequest<Types>> for wire::AppendRequest {
             previous: request.prev_log_id.map(Into::into),
             entries: request.entries.into_iter().map(Into::into).collect(),
             committed: request.leader_commit.map(Into::into),
+            leader: None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The calling side of `raft.proto`.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -83,7 +84,8 @@ impl Client {
         }
     }
 
-    async fn heartbeat(&self, request: wire::AppendRequest) -> Result<StreamAppendResult<Types>, Status> {
+    async fn heartbeat(&self, mut request: wire::AppendRequest) -> Result<StreamAppendResult<Types>, Status> {
+        request.leader = request.vote.and_then(|vote| self.network.peers.introduced(vote.candidate));
         let response = timeout(ANSWER_TIMEOUT, self.link_as_leader()?.raft().heartbeat(request)).await;
         Ok(self.received(response.map_err(|_| late())??.into_inner()))
     }
@@ -140,7 +142,8 @@ struct Pipeline<'a, S> {
     /// Absent once the input has ended.
     requests: Option<mpsc::Sender<wire::AppendRequest>>,
     responses: Streaming<wire::AppendResponse>,
-    unanswered: usize,
+    /// For each request that awaits its answer, oldest first: whether it has entries.
+    unanswered: VecDeque<bool>,
     deadline: Instant,
 }
 
@@ -149,6 +152,7 @@ impl<'a, S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'a, S> 
         let mut input = input.fuse();
         let Some(first) = input.next().await else { return Ok(None) };
         let (requests, queued) = mpsc::channel(WINDOW);
+        let unanswered = VecDeque::from([!first.entries.is_empty()]);
         let outgoing = stream::iter([first.into()]).chain(ReceiverStream::new(queued));
         let deadline = Instant::now() + ANSWER_TIMEOUT;
         let opened =
@@ -158,26 +162,32 @@ impl<'a, S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'a, S> 
             input,
             requests: Some(requests),
             responses: opened?.into_inner(),
-            unanswered: 1,
+            unanswered,
             deadline,
         }))
     }
 
     async fn next(&mut self) -> Result<Option<StreamAppendResult<Types>>, Status> {
         loop {
-            let waiting = self.unanswered > 0 || self.requests.is_none();
+            let waiting = !self.unanswered.is_empty() || self.requests.is_none();
             tokio::select! {
                 biased;
                 response = self.responses.message() => {
                     let Some(response) = response? else {
-                        let finished = self.unanswered == 0 && self.requests.is_none();
+                        let finished = self.unanswered.is_empty() && self.requests.is_none();
                         return if finished { Ok(None) } else { Err(Status::unavailable("the member hung up")) };
                     };
-                    self.unanswered = self.unanswered.saturating_sub(1);
+                    self.unanswered.pop_front();
                     self.deadline = Instant::now() + ANSWER_TIMEOUT;
-                    return Ok(Some(self.client.received(response)));
+                    // openraft pairs answers with requests by the last entry, which a request without entries
+                    // shares with the one before. It would take this answer for a later one, and so confirm a
+                    // read that came after the follower's vote for another leader. The next answer says as much.
+                    let result = self.client.received(response);
+                    if result.is_err() || self.unanswered.front() != Some(&false) {
+                        return Ok(Some(result));
+                    }
                 }
-                request = self.input.next(), if self.requests.is_some() && self.unanswered < WINDOW => {
+                request = self.input.next(), if self.requests.is_some() && self.unanswered.len() < WINDOW => {
                     if !waiting {
                         self.deadline = Instant::now() + ANSWER_TIMEOUT;
                     }
@@ -190,7 +200,7 @@ impl<'a, S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'a, S> 
 
     fn send(&mut self, request: Option<AppendEntriesRequest<Types>>) -> Result<(), Status> {
         if let (Some(request), Some(requests)) = (request, &self.requests) {
-            self.unanswered += 1;
+            self.unanswered.push_back(!request.entries.is_empty());
             return requests.try_send(request.into()).map_err(|_| Status::unavailable("the connection is lost"));
         }
         self.requests = None;

@@ -48,11 +48,16 @@ impl Raft for Front {
     }
 
     async fn heartbeat(&self, request: Request<wire::AppendRequest>) -> Reply<wire::AppendResponse> {
-        let request = request.into_inner().into_raft()?;
+        let mut request = request.into_inner();
+        let (leader, request) = (request.leader.take(), request.into_raft()?);
         if !request.entries.is_empty() {
             return Err(Status::invalid_argument("a heartbeat has no entries"));
         }
         let (vote, previous) = (request.vote, request.prev_log_id);
+        // A member that was cut off while the leader moved hears from it, and so asks nobody where it is.
+        if let Some(seat) = leader.filter(|_| self.0.log.vote() == Some(vote)) {
+            self.0.peers.introduce(vote.leader_id.node_id, seat);
+        }
         let mut handled = pin!(self.0.raft.append_entries(request));
         let response = match timeout(HEARTBEAT_PATIENCE, &mut handled).await {
             Ok(response) => response,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::future::join_all;
 use kelpie_proto::store::transaction_result::Outcome;
-use kelpie_proto::store::{BeatRequest, Transaction, WatchBeatsRequest};
+use kelpie_proto::store::{BeatRequest, RevisionRequest, Transaction, WatchBeatsRequest};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::world::{DEADLINE, World, until};
@@ -88,6 +88,56 @@ fn a_leader_that_can_send_but_not_hear_is_replaced() {
         world.switch.lock().cuts = world.ids().map(|id| (id, leader)).collect();
         let outcome = commit(&world, (leader + 1) % 3, put("/a", "1"), &mut Rng::with_seed(0)).await;
         assert_eq!(outcome, Outcome::Applied);
+    });
+}
+
+/// A follower's answers are held up while it helps to elect a new leader. They reach the old one after a read.
+#[test]
+fn late_answers_from_a_follower_confirm_no_read() {
+    for seed in 0..4 {
+        simulate(seed, async {
+            let (world, random) = (World::of(3, seed).await, &mut Rng::with_seed(0));
+            let deposed = world.settled().await;
+            commit(&world, deposed, put("/a", "0"), random).await;
+            sleep(Duration::from_millis(50)).await;
+            world.switch.lock().cuts = world.ids().map(|id| (id, deposed)).collect();
+            for value in ["1", "2", "3"] {
+                let request = commit_request(vec![put("/a", value)], random);
+                let _ = timeout(Duration::from_millis(10), world.link(deposed).store().commit(request)).await;
+            }
+            isolate(&world, deposed);
+            let leads = |id: &u64| world.member(*id).unwrap().status(None).leader == Some(*id);
+            let heir = until("another member leads", || world.ids().filter(|id| *id != deposed).find(leads)).await;
+            commit(&world, heir, put("/a", "4"), random).await;
+            let acknowledged = world.member(heir).unwrap().machine.progress().revision;
+
+            let release = async {
+                sleep(Duration::from_millis(10)).await;
+                world.switch.lock().cuts.remove(&(3 - deposed - heir, deposed));
+            };
+            let mut store = world.link(deposed).store();
+            let (read, ()) = tokio::join!(store.revision(RevisionRequest {}), release);
+            let read = read.ok().map(|response| response.into_inner().revision);
+            assert!(read.is_none_or(|revision| revision >= acknowledged), "seed {seed}: {read:?} < {acknowledged}");
+        });
+    }
+}
+
+#[test]
+fn a_member_that_missed_its_leaders_move_forwards_to_the_new_address() {
+    simulate(0, async {
+        let world = World::of(5, 0).await;
+        let leader = world.settled().await;
+        let (mover, absent) = ((leader + 1) % 5, (leader + 2) % 5);
+        isolate(&world, absent);
+        world.machine(mover).state.lock().port += 1;
+        world.machine(mover).volume.lock().kill();
+        sleep(Duration::from_secs(10)).await;
+        world.switch.lock().cuts.clear();
+        world.settled().await;
+        world.member(leader).unwrap().raft.trigger().transfer_leader(mover).await.unwrap();
+        until("the mover leads", || world.leader().filter(|leader| *leader == mover)).await;
+        assert_eq!(commit(&world, absent, put("/a", "1"), &mut Rng::with_seed(0)).await, Outcome::Applied);
     });
 }
 
