@@ -121,7 +121,9 @@ impl Member {
         }
         let failure = self.failure.take();
         self.closed.cancel();
-        let _ = timeout(STOP_TIMEOUT, self.raft.shutdown()).await;
+        // A task of its own, because once this call has been cancelled, every other call to openraft panics.
+        let raft = self.raft.clone();
+        let _ = timeout(STOP_TIMEOUT, tokio::spawn(async move { raft.shutdown().await })).await;
         self.log.close();
         let writer = self.writer.lock().take();
         if let Some(writer) = writer {

@@ -68,6 +68,23 @@ fn a_clean_stop_hands_over_without_an_election_timeout() {
 }
 
 #[test]
+fn after_a_stop_that_a_hung_disk_cut_short_calls_fail_and_do_not_panic() {
+    simulate(0, async {
+        let world = World::of(3, 0).await;
+        let follower = (world.settled().await + 1) % 3;
+        let (member, machine) = (world.member(follower).unwrap(), world.machine(follower));
+        machine.volume.lock().held = true;
+        member.raft.trigger().elect(false).await.unwrap();
+        sleep(Duration::from_millis(10)).await;
+        world.stop(follower);
+        sleep(Duration::from_secs(3)).await;
+        machine.volume.lock().held = false;
+        sleep(Duration::from_secs(1)).await;
+        assert!(member.raft.is_initialized().await.is_err());
+    });
+}
+
+#[test]
 fn a_member_that_returns_from_isolation_does_not_disturb_the_leader() {
     simulate(0, async {
         let world = World::of(3, 0).await;
