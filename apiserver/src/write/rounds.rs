@@ -44,6 +44,12 @@ impl Turns {
         &self.0[hash as usize % TURN_STRIPES]
     }
 
+    /// A newcomer joins the queue if there is one, or it could beat the holder of the turn every time. But all
+    /// creates in a namespace have the same target and different objects, so their queue would never end.
+    fn has_queue(&self, write: &Write) -> bool {
+        !write.target.name.is_empty() && self.stripe(write).try_lock().is_err()
+    }
+
     async fn wait(&self, write: &Write) -> Option<MutexGuard<'_, ()>> {
         tokio::time::timeout(MAX_TURN_WAIT, self.stripe(write).lock()).await.ok()
     }
@@ -61,9 +67,8 @@ impl Server {
             spans: writes.iter().enumerate().filter_map(|(index, write)| Some((index, span(write)?))).collect(),
             confirmed: false,
         };
-        // A newcomer joins the queue if there is one, or it could beat the holder of the turn every time.
         let mut turn = match writes {
-            [write] if self.turns.stripe(write).try_lock().is_err() => self.turns.wait(write).await,
+            [write] if self.turns.has_queue(write) => self.turns.wait(write).await,
             _ => None,
         };
         while batch.outcomes.iter().any(Option::is_none) {
@@ -255,5 +260,22 @@ fn still_holds(outcome: &Outcome, read: &[Condition], current: &Snapshot) -> boo
         Ok(_) => false,
         // A webhook that has just timed out is not worth a second wait.
         Err(status) => status.code >= 500,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::Target;
+
+    #[tokio::test]
+    async fn newcomers_queue_for_a_contended_object_but_not_to_create_one() {
+        let turns = Turns::new();
+        for (name, queues) in [("contended", true), ("", false)] {
+            let write = Write { target: Target::of(&kinds::CONFIG_MAP, "default", name), ..Write::default() };
+            assert!(!turns.has_queue(&write));
+            let _turn = turns.wait(&write).await.unwrap();
+            assert_eq!(turns.has_queue(&write), queues, "{name:?}");
+        }
     }
 }
