@@ -87,7 +87,8 @@ pub(crate) async fn supervise<C: Controller>(make: Arc<dyn Fn() -> C + Send + Sy
 
 impl<C: Controller> Actor<C> {
     async fn run(&mut self, controller: C) -> Result<std::convert::Infallible, Fault> {
-        let (view, mut mailbox) = self.shared.subscribe_from(self.written).await;
+        let outlet = if C::URGENT { &self.shared.relay.urgent } else { &self.shared.relay.others };
+        let (view, mut mailbox) = outlet.subscribe_from(self.written).await;
         let (inbox, mut messages) = mpsc::channel(MAX_QUEUED_MESSAGES);
         let companion = guarded(|| controller.companion(&self.shared.client, Inbox(inbox)))?;
         let mut companion = AssertUnwindSafe(companion.unwrap_or_else(|| Box::pin(async {}))).catch_unwind().fuse();
@@ -190,9 +191,10 @@ impl<C: Controller> Actor<C> {
                     writes.iter_mut().for_each(|write| write.trace = Some(span.trace()));
                 }
                 self.writes_in_flight += writes.iter().map(|write| write.copies as usize).sum::<usize>();
+                let urgency = C::URGENT.then(|| self.shared.relay.urgent_writes.token());
                 self.in_flight.push(Box::pin(async move {
                     let receipt = writer.send(&writes, Some(term)).await;
-                    drop(span);
+                    drop((span, urgency));
                     Answered { key, writes, receipt }
                 }));
             }

@@ -23,6 +23,10 @@ pub trait Controller: Sized + Send + 'static {
     /// Names the controller in logs and Events, such as `replicaset-controller`.
     const NAME: &'static str;
 
+    /// Whether new pods wait for this controller. While an urgent controller is writing, the others may
+    /// hear of changes up to 20 ms late.
+    const URGENT: bool = false;
+
     /// Wakes the keys that a change concerns. Every change is shown once, in order, before any plan that
     /// could see it. `view` may already hold later changes too.
     fn observe(&mut self, change: &Change, view: &View, now: Now, wake: &mut Wake<Self::Key>);

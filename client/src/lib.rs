@@ -73,6 +73,7 @@ mod latency;
 mod leadership;
 mod manager;
 mod meters;
+mod relay;
 mod rest;
 mod retry;
 pub mod testing;

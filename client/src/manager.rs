@@ -4,19 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use futures_util::stream;
 use jiff::Timestamp;
-use kelpie_api::Revision;
-use tokio::sync::{broadcast, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::latency::Latencies;
 use crate::leadership::{Leadership, Role};
-use crate::{Client, Controller, Election, Feed, Now, Recorder, Subscription, Update, View, actor, meters};
-
-/// An actor that falls this many updates behind is restarted from the newest view.
-const MAILBOX_UPDATES: usize = 4096;
+use crate::relay::Relay;
+use crate::{Client, Controller, Election, Feed, Now, Recorder, Subscription, actor, meters};
 
 type Start = Box<dyn Fn(Arc<Shared>) -> BoxFuture<'static, ()> + Send + Sync>;
 
@@ -59,8 +56,7 @@ impl Manager {
             field_manager: self.field_manager,
             leadership: Leadership::new(self.election.clone()),
             latencies: Latencies::default(),
-            view: watch::Sender::default(),
-            mailboxes: broadcast::Sender::new(MAILBOX_UPDATES),
+            relay: Relay::default(),
             started: Instant::now(),
         });
         let mut tasks = JoinSet::new();
@@ -98,36 +94,17 @@ pub(crate) struct Shared {
     pub recorder: Recorder,
     pub leadership: Arc<Leadership>,
     pub latencies: Latencies,
-    /// Written only by `follow`, which sends to the mailboxes under the same lock.
-    view: watch::Sender<View>,
-    mailboxes: broadcast::Sender<Update>,
+    pub relay: Relay,
     started: Instant,
 }
 
 impl Shared {
-    async fn follow(self: Arc<Self>, mut feed: Feed) {
-        loop {
-            let update = feed.next().await;
-            self.view.send_modify(|view| {
-                *view = update.view.clone();
-                // A standby has no actors to receive it.
-                let _ = self.mailboxes.send(update);
-            });
-            // While a burst lasts the feed is always ready, and would starve the actors of this thread.
-            tokio::task::yield_now().await;
-        }
+    async fn follow(self: Arc<Self>, feed: Feed) {
+        self.relay.run(stream::unfold(feed, |mut feed| async move { Some((feed.next().await, feed)) })).await;
     }
 
     async fn campaign(self: Arc<Self>) {
         self.leadership.campaign(&self.client).await;
-    }
-
-    /// A complete view that has reached `revision`, and a mailbox for exactly the updates that follow it.
-    pub async fn subscribe_from(&self, revision: Revision) -> (View, broadcast::Receiver<Update>) {
-        let mut views = self.view.subscribe();
-        let view = views.wait_for(|view| view.revision() >= revision.max(Revision(1))).await;
-        let view = view.expect("the sender is a field of self");
-        (view.clone(), self.mailboxes.subscribe())
     }
 
     pub fn now(&self) -> Now {

@@ -80,6 +80,7 @@ impl Controller for Scheduler {
     /// A lane. Which pods it takes is up to the queue, which knows their priorities.
     type Key = usize;
     const NAME: &'static str = "default-scheduler";
+    const URGENT: bool = true;
 
     fn observe(&mut self, change: &Change, _: &View, _: Now, wake: &mut Wake<usize>) {
         if change.is(&kinds::POD) {

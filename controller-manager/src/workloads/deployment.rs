@@ -57,6 +57,7 @@ struct Step<'a> {
 impl Controller for Deployments {
     type Key = Key;
     const NAME: &'static str = "deployment-controller";
+    const URGENT: bool = true;
 
     fn observe(&mut self, change: &Change, _: &View, _: Now, wake: &mut Wake<Key>) {
         if change.is(&kinds::POD) {

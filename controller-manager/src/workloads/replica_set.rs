@@ -78,6 +78,7 @@ struct Attempt {
 impl Controller for ReplicaSets {
     type Key = Key;
     const NAME: &'static str = "replicaset-controller";
+    const URGENT: bool = true;
 
     fn observe(&mut self, change: &Change, view: &View, now: Now, wake: &mut Wake<Key>) {
         if change.is(&kinds::POD) {
