@@ -44,7 +44,7 @@ pub struct Limits {
     pub watches: Pool,
     /// gRPC reads and batches of writes.
     pub calls: Pool,
-    /// gRPC watches.
+    /// gRPC watches, and streams of writes.
     pub streams: Pool,
 }
 
@@ -58,7 +58,7 @@ impl Limits {
             body_bytes: Pool::new(64 << 20, "large requests"),
             watches: Pool::new(10_000, "watches"),
             calls: Pool::new(8192, "calls"),
-            streams: Pool::new(32_768, "watches"),
+            streams: Pool::new(65_536, "streams"),
         }
     }
 

@@ -9,9 +9,11 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
 use kelpie_api::{Key, Kind, Status};
 use kelpie_proto::control::control_client::ControlClient;
-use kelpie_proto::control::{self, ReadRequest};
+use kelpie_proto::control::{self, ReadRequest, WriteRequest, WriteResponse};
 use kelpie_proto::identity::APISERVER_HOST;
+use kelpie_proto::lines::{Lines, MAX_LINE_MESSAGE_BYTES};
 use kelpie_proto::{Credentials, Endpoints, MAX_MESSAGE_BYTES, TlsError, store};
+use prost::Message;
 use serde_json::Value;
 use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
@@ -59,12 +61,14 @@ pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
 pub struct Client {
     endpoints: Endpoints,
     authorization: Option<Arc<ArcSwap<HeaderValue>>>,
+    lines: Arc<Lines<WriteRequest, WriteResponse>>,
 }
 
 impl Client {
     /// Connects on first use. `addresses` are API servers as `HOST:PORT`; there must be at least one.
     pub fn new(addresses: &[String], credentials: &Credentials) -> Result<Self, TlsError> {
-        Ok(Self { endpoints: Endpoints::new(addresses, APISERVER_HOST, credentials)?, authorization: None })
+        let endpoints = Endpoints::new(addresses, APISERVER_HOST, credentials)?;
+        Ok(Self { endpoints, authorization: None, lines: Arc::default() })
     }
 
     /// Authenticates with a bearer token, such as a ServiceAccount's.
@@ -173,6 +177,19 @@ impl Client {
         answer.map_err(drop)?.map(drop).map_err(drop)
     }
 
+    pub(crate) async fn write(&self, timeout: Duration, request: WriteRequest) -> Result<WriteResponse, Error> {
+        // A line shows its token once, and tokens change.
+        let fits_line = self.authorization.is_none() && request.encoded_len() <= MAX_LINE_MESSAGE_BYTES;
+        let send = |server, mut control: ControlClient<Channel>| async move {
+            if fits_line {
+                self.lines.call(server, request, |requests| control.write_each(requests)).await
+            } else {
+                control.write(self.request(request)).await.map(Response::into_inner)
+            }
+        };
+        self.try_current(timeout, send).await
+    }
+
     fn request<M>(&self, message: M) -> Request<M> {
         let mut request = Request::new(message);
         if let Some(header) = self.authorization() {
@@ -207,7 +224,6 @@ impl Client {
         }
     }
 
-    /// One try on the current server. If that is unavailable, the next call goes to another.
     pub(crate) async fn call<M, R, F>(
         &self,
         timeout: Duration,
@@ -217,10 +233,22 @@ impl Client {
     where
         F: Future<Output = Result<Response<R>, tonic::Status>>,
     {
+        self.try_current(timeout, |_, control| send(control, self.request(message))).await.map(Response::into_inner)
+    }
+
+    /// One try on the current server. If that is unavailable, the next call goes to another.
+    async fn try_current<R, F>(
+        &self,
+        timeout: Duration,
+        send: impl FnOnce(usize, ControlClient<Channel>) -> F,
+    ) -> Result<R, Error>
+    where
+        F: Future<Output = Result<R, tonic::Status>>,
+    {
         let (server, channel) = self.endpoints.current();
         let control = ControlClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let answer = match tokio::time::timeout(timeout, send(control, self.request(message))).await {
-            Ok(answer) => answer.map(Response::into_inner).map_err(Error::from),
+        let answer = match tokio::time::timeout(timeout, send(server, control)).await {
+            Ok(answer) => answer.map_err(Error::from),
             Err(_) => Err(Error::Unavailable(format!("no answer within {timeout:?}"))),
         };
         if matches!(answer, Err(Error::Unavailable(_))) {

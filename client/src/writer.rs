@@ -196,12 +196,9 @@ impl Sender {
                 tokio::time::sleep(ABANDON_CHECK).await;
             }
         };
-        let write = self
-            .client
-            .call(WRITE_TIMEOUT, request, |mut control, request| async move { control.write(request).await });
         tokio::select! {
             biased;
-            answer = write => answer,
+            answer = self.client.write(WRITE_TIMEOUT, request) => answer,
             () = abandoned => Err(Error::Unavailable("the client moved to another server".to_owned())),
         }
     }

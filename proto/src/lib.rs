@@ -5,6 +5,7 @@
 
 mod endpoints;
 pub mod identity;
+pub mod lines;
 pub mod metrics;
 pub mod pki;
 mod serve;

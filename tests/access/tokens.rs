@@ -1,6 +1,8 @@
 //! ServiceAccount tokens.
 
 use kelpie_api::Key;
+use kelpie_proto::control::WriteRequest;
+use kelpie_proto::lines::Lines;
 
 use super::*;
 use crate::harness::{assert_contains, named, pod};
@@ -37,8 +39,19 @@ fn a_token_dies_with_whatever_it_is_bound_to() {
 
     let token = token(&cluster, "bot", json!({}));
     let watch = anonymous(&cluster).open_watch(&[subscription("configmaps", "default", "")], Some(&token)).unwrap();
+    let (lines, control) = (Lines::default(), anonymous(&cluster).control());
+    let write_on_one_line = || {
+        let open = async |requests| {
+            let mut request = tonic::Request::new(requests);
+            request.metadata_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
+            control.clone().write_each(request).await
+        };
+        cluster.block_on(lines.call(0, WriteRequest::default(), open)).map(drop).map_err(|status| status.code())
+    };
+    assert_eq!(write_on_one_line(), Ok(()));
     cluster.delete(&kinds::SERVICE_ACCOUNT, "bot");
     cluster.create(&kinds::SERVICE_ACCOUNT, &named("bot"));
+    assert_eq!(write_on_one_line(), Err(tonic::Code::Unauthenticated));
     assert_eq!((codes(&token), cluster.final_code(watch)), ([401; 2], 401));
 }
 

@@ -64,6 +64,14 @@ impl Pass {
         Self { user, proof: depends_on_objects(request).then(|| Arc::new(request.clone())), rights: Vec::new() }
     }
 
+    /// Who the caller would be if it opened the stream now.
+    pub async fn user_now(&self, server: &Server) -> Result<Arc<User>, Status> {
+        match &self.proof {
+            Some(request) => server.authenticate(request).await,
+            None => Ok(self.user.clone()),
+        }
+    }
+
     /// Notes a right on which the stream depends.
     pub fn needs(&mut self, verb: &'static str, target: &Target, filter: &Filter) {
         self.rights.extend((!self.user.is_master()).then(|| (verb, target.clone(), filter.clone())));

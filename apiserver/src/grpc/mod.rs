@@ -11,6 +11,7 @@ mod write;
 
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use futures_util::stream::BoxStream;
 use hyper::body::Incoming;
 use kelpie_api::Status;
@@ -22,12 +23,13 @@ use kelpie_proto::control::{
 };
 use kelpie_proto::control::{ReadReconcilesRequest, Reconciles, ReportReconcilesRequest, ReportReconcilesResponse};
 use kelpie_proto::control::{WatchLivenessRequest, WatchRequest, WatchResponse, WriteRequest, WriteResponse};
+use kelpie_proto::lines::answer_each;
 use kelpie_proto::metrics::metrics_server::{MetricsServer, SERVICE_NAME as METRICS};
 use kelpie_proto::node::node_link_server::{NodeLinkServer, SERVICE_NAME as NODE_LINK};
 use kelpie_proto::store::{MembersRequest, MembersResponse};
 use kelpie_proto::stream::streams_server::{SERVICE_NAME as STREAMS, StreamsServer};
 use tonic::body::Body;
-use tonic::{Code, Request, Response};
+use tonic::{Code, Request, Response, Streaming};
 use tower::ServiceExt;
 
 use self::watch::Progress;
@@ -79,6 +81,13 @@ impl Front {
         response
     }
 
+    async fn write_batch(&self, user: Arc<User>, request: WriteRequest) -> Result<WriteResponse, Status> {
+        let _slot = self.server.limits.calls.enter()?;
+        let response = write::batch(&self.server, user.clone(), request).await?;
+        self.progress.announce(&user, response.revision);
+        Ok(response)
+    }
+
     /// The body that REST would give.
     async fn get_or_list(&self, user: &User, request: ReadRequest) -> Result<bytes::Bytes, Status> {
         let server = &self.server;
@@ -114,6 +123,7 @@ type Stream<T> = BoxStream<'static, tonic::Result<T>>;
 #[tonic::async_trait]
 impl Control for Front {
     type WatchStream = Stream<WatchResponse>;
+    type WriteEachStream = Stream<WriteResponse>;
     type WatchLivenessStream = Stream<Liveness>;
 
     async fn watch(&self, request: Request<WatchRequest>) -> tonic::Result<Response<Self::WatchStream>> {
@@ -123,10 +133,25 @@ impl Control for Front {
 
     async fn write(&self, request: Request<WriteRequest>) -> tonic::Result<Response<WriteResponse>> {
         let (user, request) = open(request)?;
-        let _slot = self.server.limits.calls.enter().map_err(to_grpc)?;
-        let response = write::batch(&self.server, user.clone(), request).await.map_err(to_grpc)?;
-        self.progress.announce(&user, response.revision);
-        Ok(Response::new(response))
+        answer(self.write_batch(user, request).await)
+    }
+
+    async fn write_each(
+        &self,
+        request: Request<Streaming<WriteRequest>>,
+    ) -> tonic::Result<Response<Self::WriteEachStream>> {
+        let (pass, requests) = open_stream(request)?;
+        let slot = self.server.limits.streams.enter().map_err(to_grpc)?;
+        let line = Arc::new((self.clone(), pass, slot));
+        let write = move |request| {
+            let line = line.clone();
+            async move {
+                let (front, pass, _) = &*line;
+                front.write_batch(pass.user_now(&front.server).await?, request).await
+            }
+            .map_err(to_grpc)
+        };
+        Ok(Response::new(answer_each(requests, self.server.stop.child_token(), write)))
     }
 
     async fn read(&self, request: Request<ReadRequest>) -> tonic::Result<Response<ReadResponse>> {

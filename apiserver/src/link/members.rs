@@ -49,9 +49,17 @@ impl Members {
         self.0.addresses().len() == 1
     }
 
+    /// As [`Self::call_by_id`], for a small request.
+    pub async fn call<T, F>(&self, attempt: impl Fn(Client) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = tonic::Result<(T, Option<LeaderHint>)>>,
+    {
+        self.call_by_id(0, |_, client| attempt(client)).await
+    }
+
     /// Repeats `attempt`, which must be safe to repeat, until a member answers. A silent member is not
     /// given up on, since it may only be slow: it races the next one.
-    pub async fn call<T, F>(&self, bytes: usize, attempt: impl Fn(Client) -> F) -> Result<T, Status>
+    pub async fn call_by_id<T, F>(&self, bytes: usize, attempt: impl Fn(usize, Client) -> F) -> Result<T, Status>
     where
         F: Future<Output = tonic::Result<(T, Option<LeaderHint>)>>,
     {
@@ -65,7 +73,7 @@ impl Members {
         let mut cause = "it does not answer".to_owned();
         while Instant::now() < deadline {
             let (asked, client) = self.current();
-            let answer = attempt(client);
+            let answer = attempt(asked, client);
             attempts.push(async move { (asked, answer.await) });
             tokio::select! {
                 Some((index, answer)) = attempts.next() => match answer {

@@ -13,9 +13,10 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use kelpie_api::{Revision, Status};
 use kelpie_proto::Endpoints;
+use kelpie_proto::lines::{Lines, MAX_LINE_MESSAGE_BYTES};
 use kelpie_proto::store::{
-    BeatChanges, BeatRequest, CommitRequest, MembersResponse, Origin, RevisionRequest, SoftValue, Transaction,
-    TransactionResult, WatchBeatsRequest,
+    BeatChanges, BeatRequest, CommitRequest, CommitResponse, MembersResponse, Origin, RevisionRequest, SoftValue,
+    Transaction, TransactionResult, WatchBeatsRequest,
 };
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -57,7 +58,7 @@ impl Link {
     pub fn new(endpoints: Endpoints) -> Self {
         let (members, known) = (Members::new(endpoints), Known::default());
         Self {
-            commits: Batcher::new(Commits(members.clone(), known.clone())),
+            commits: Batcher::new(Commits(members.clone(), known.clone(), Lines::default())),
             revisions: Batcher::new(Revisions(members.clone(), known.clone())),
             beats: Batcher::new(Beats(members.clone())),
             members,
@@ -128,7 +129,7 @@ impl Link {
             let request = BeatRequest { read_prefix: prefix.to_owned(), ..BeatRequest::default() };
             client.beat(request).await.map(tonic::Response::into_inner).map(|r| (r.values, r.leader))
         };
-        self.members.call(0, attempt).await
+        self.members.call(attempt).await
     }
 
     pub async fn store_members(&self) -> Result<MembersResponse, Status> {
@@ -147,7 +148,7 @@ impl Link {
             let request = request.clone();
             async move { Ok((client.watch_beats(request).await?.into_inner(), None)) }
         };
-        self.members.call(0, attempt).await
+        self.members.call(attempt).await
     }
 }
 
@@ -175,7 +176,7 @@ fn deal<T>(results: Vec<T>, counts: &[usize]) -> Result<Vec<Vec<T>>, Status> {
     Ok(counts.iter().map(|&count| results.by_ref().take(count).collect()).collect())
 }
 
-struct Commits(Members, Known);
+struct Commits(Members, Known, Lines<CommitRequest, CommitResponse>);
 
 impl Call for Commits {
     type Ask = Vec<Transaction>;
@@ -189,7 +190,7 @@ impl Call for Commits {
     }
 
     async fn send(&self, asks: Vec<Self::Ask>) -> Result<Vec<Self::Answer>, Status> {
-        let Self(members, known) = self;
+        let Self(members, known, lines) = self;
         let counts: Vec<usize> = asks.iter().map(Vec::len).collect();
         let bytes = asks.iter().map(Self::weight).sum();
         // Every attempt carries the same id, so the store applies the first and answers the rest from memory.
@@ -198,11 +199,18 @@ impl Call for Commits {
             sent_after_revision: known.get(),
             transactions: asks.into_iter().flatten().collect(),
         };
-        let attempt = |mut client: members::Client| {
+        let attempt = |member, mut client: members::Client| {
             let request = request.clone();
-            async move { client.commit(request).await.map(tonic::Response::into_inner).map(|r| (r.results, r.leader)) }
+            async move {
+                let response = if bytes <= MAX_LINE_MESSAGE_BYTES {
+                    lines.call(member, request, |requests| client.commit_each(requests)).await?
+                } else {
+                    client.commit(request).await?.into_inner()
+                };
+                Ok((response.results, response.leader))
+            }
         };
-        let results = members.call(bytes, attempt).await?;
+        let results = members.call_by_id(bytes, attempt).await?;
         known.raise(results.last().map_or(0, |result| result.revision));
         deal(results, &counts)
     }
@@ -225,7 +233,7 @@ impl Call for Revisions {
         let attempt = |mut client: members::Client| async move {
             client.revision(RevisionRequest {}).await.map(tonic::Response::into_inner).map(|r| (r.revision, r.leader))
         };
-        let revision = members.call(0, attempt).await?;
+        let revision = members.call(attempt).await?;
         known.raise(revision);
         Ok(vec![Revision(revision); asks.len()])
     }
@@ -256,7 +264,7 @@ impl Call for Beats {
             let request = request.clone();
             async move { client.beat(request).await.map(tonic::Response::into_inner).map(|r| (r.silent_ms, r.leader)) }
         };
-        let silences = self.0.call(0, attempt).await?;
+        let silences = self.0.call(attempt).await?;
         deal(silences.into_iter().map(Duration::from_millis).collect(), &counts)
     }
 }

@@ -12,6 +12,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::HeaderValue;
 use kelpie_proto::identity::SERVERS_GROUP;
+use kelpie_proto::lines::answer_each;
 use kelpie_proto::store::store_server::{Store, StoreServer};
 use kelpie_proto::store::{
     BeatChanges, BeatRequest, BeatResponse, CommitRequest, CommitResponse, MembersRequest, MembersResponse,
@@ -19,7 +20,7 @@ use kelpie_proto::store::{
 };
 use kelpie_proto::{MAX_MESSAGE_BYTES, Peer};
 use tonic::body::Body;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 use tower::{BoxError, Service};
 
 use crate::link::{FOLDER_HEADER, MAX_PEER_MESSAGE_BYTES};
@@ -102,19 +103,29 @@ fn split<T>(request: Request<T>) -> (T, Caller) {
     (request.into_inner(), caller)
 }
 
+async fn commit(member: Arc<Member>, request: CommitRequest, caller: Caller) -> Result<CommitResponse, Status> {
+    let arrived = Instant::now();
+    let traces = request.transactions.iter().filter_map(|transaction| transaction.origin.as_ref()?.trace);
+    let _spans: Vec<_> = traces.filter_map(|trace| trace.span("commit", "", arrived)).collect();
+    let response = member.commit(request, caller).await?;
+    meters::COMMITS.observe(arrived.elapsed().as_secs_f64());
+    Ok(response)
+}
+
 #[tonic::async_trait]
 impl Store for Front {
+    type CommitEachStream = Messages<CommitResponse>;
     type WatchStream = Messages<WatchResponse>;
     type WatchBeatsStream = Messages<BeatChanges>;
 
     async fn commit(&self, request: Request<CommitRequest>) -> Reply<CommitResponse> {
         let (request, caller) = split(request);
-        let arrived = Instant::now();
-        let traces = request.transactions.iter().filter_map(|transaction| transaction.origin.as_ref()?.trace);
-        let _spans: Vec<_> = traces.filter_map(|trace| trace.span("commit", "", arrived)).collect();
-        let response = self.0.commit(request, caller).await?;
-        meters::COMMITS.observe(arrived.elapsed().as_secs_f64());
-        Ok(Response::new(response))
+        commit(self.0.clone(), request, caller).await.map(Response::new)
+    }
+
+    async fn commit_each(&self, request: Request<Streaming<CommitRequest>>) -> Reply<Self::CommitEachStream> {
+        let ((requests, caller), member) = (split(request), self.0.clone());
+        Ok(Response::new(answer_each(requests, member.closed(), move |each| commit(member.clone(), each, caller))))
     }
 
     async fn revision(&self, request: Request<RevisionRequest>) -> Reply<RevisionResponse> {

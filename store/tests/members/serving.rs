@@ -1,6 +1,9 @@
 //! The promises of `store.proto`.
 
+use std::cell::Cell;
+
 use kelpie_proto::identity::{ADMIN_USER, MASTERS_GROUP, STORE_HOST};
+use kelpie_proto::lines::Lines;
 use kelpie_proto::store::store_client::StoreClient;
 use kelpie_proto::store::{BeatRequest, CommitRequest, RevisionRequest, SoftValue, WatchBeatsRequest, WatchRequest};
 use tokio::time::timeout;
@@ -48,6 +51,25 @@ async fn a_batch_larger_than_any_buffer_reaches_every_member_and_survives_a_rest
         let contents = cluster.contents(id).await;
         assert!(contents.len() == 4000 && contents.values().all(|stored| *stored == value));
     }
+}
+
+#[tokio::test]
+async fn commits_share_a_line_until_one_fails_or_goes_to_another_member() {
+    let (cluster, lines, opened) = (Cluster::of(1).await, Lines::default(), Cell::new(0));
+    let first = cluster.put(0, "/a", "0").await;
+    let commit = async |server, request| {
+        let open = async |requests| {
+            opened.set(opened.get() + 1);
+            cluster.client(0).commit_each(requests).await
+        };
+        let answer = lines.call(server, request, open).await;
+        (answer.map(|answer| answer.results[0].revision - first).map_err(|status| status.code()), opened.get())
+    };
+    let good = || request(vec![put("/a", "1")]);
+    assert_eq!([commit(0, good()).await, commit(0, good()).await], [(Ok(1), 1), (Ok(2), 1)]);
+    let nameless = CommitRequest { request_id: "short".into(), ..good() };
+    assert_eq!(commit(0, nameless).await, (Err(Code::InvalidArgument), 1));
+    assert_eq!([commit(0, good()).await, commit(1, good()).await], [(Ok(3), 2), (Ok(4), 3)]);
 }
 
 #[tokio::test]
