@@ -36,6 +36,9 @@ spec:
         readinessProbe:
           tcpSocket: {port: 8080}
           periodSeconds: 2
+        # Traefik sends to pods directly, and needs a moment to learn that one is leaving.
+        lifecycle:
+          preStop: {sleep: {seconds: 10}}
 ---
 apiVersion: v1
 kind: Service

@@ -42,6 +42,7 @@ spec:
         command:
         - traefik
         - --providers.kubernetesingress
+        - --providers.providersthrottleduration=100ms
         - --entrypoints.web.address=:8000
         - --global.checknewversion=false
         - --global.sendanonymoususage=false

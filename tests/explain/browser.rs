@@ -1,20 +1,29 @@
 //! A headless Chromium, driven by the DevTools protocol over a pipe.
+//!
+//! It has a network namespace of its own. So it reaches nothing but the page that it is sent to, and does not
+//! abort its requests whenever another test adds an interface to the machine.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
+use std::thread;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kelpie_api::json::Json;
 use rustix::process::{Pid, Signal};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::harness::{PATIENCE, wait_for};
 
-const FLAGS: [&str; 8] = [
+const START: &str = r#"ip link set lo up && exec chromium-headless-shell "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1"#;
+const FLAGS: [&str; 7] = [
     "--remote-debugging-pipe",
     // Tests run as root, which its sandbox refuses.
     "--no-sandbox",
@@ -22,8 +31,6 @@ const FLAGS: [&str; 8] = [
     "--disable-dev-shm-usage",
     "--disable-background-networking",
     "--no-proxy-server",
-    // This covers addresses as well as names, so it can reach nothing but loopback.
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--window-size=1200,760",
 ];
 
@@ -40,8 +47,8 @@ pub struct Browser {
 impl Browser {
     pub fn start() -> Self {
         let profile = tempfile::tempdir().unwrap();
-        let mut process = Command::new("sh")
-            .args(["-c", r#"exec chromium-headless-shell "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1"#, "sh"])
+        let mut process = Command::new("unshare")
+            .args(["--net", "sh", "-c", START, "sh"])
             .args(FLAGS)
             .arg(format!("--user-data-dir={}", profile.path().display()))
             .env("HOME", profile.path())
@@ -51,7 +58,7 @@ impl Browser {
             .spawn()
             .unwrap();
         let (output, (sender, messages)) = (BufReader::new(process.stdout.take().unwrap()), mpsc::channel());
-        std::thread::spawn(move || {
+        thread::spawn(move || {
             let mut parsed = output.split(0).map_while(|message| serde_json::from_slice(&message.ok()?).ok());
             parsed.try_for_each(|message| sender.send(message))
         });
@@ -64,6 +71,25 @@ impl Browser {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
         browser
+    }
+
+    /// Opens a page that is served on this machine's loopback, at the same address inside the namespace.
+    pub fn open(&mut self, link: &http::Uri) {
+        let address = link.authority().unwrap().to_string();
+        let namespace = File::open(format!("/proc/{}/ns/net", self.process.id())).unwrap();
+        let listen_inside = || {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+            TcpListener::bind(&address).unwrap()
+        };
+        let listener = thread::scope(|scope| scope.spawn(listen_inside).join().unwrap());
+        thread::spawn(move || {
+            for inside in listener.incoming().flatten() {
+                let Ok(outside) = TcpStream::connect(&address) else { return };
+                pipe(inside.try_clone().unwrap(), outside.try_clone().unwrap());
+                pipe(outside, inside);
+            }
+        });
+        self.call("Page.navigate", json!({"url": link.to_string()}));
     }
 
     #[track_caller]
@@ -119,6 +145,13 @@ impl Browser {
         let picture = BASE64_STANDARD.decode(self.call("Page.captureScreenshot", json!({}))["data"].text()).unwrap();
         std::fs::write(std::path::Path::new(&folder).join(format!("{name}.png")), picture).unwrap();
     }
+}
+
+fn pipe(mut from: TcpStream, mut to: TcpStream) {
+    thread::spawn(move || {
+        let _ = std::io::copy(&mut from, &mut to);
+        to.shutdown(Shutdown::Write)
+    });
 }
 
 impl Drop for Browser {

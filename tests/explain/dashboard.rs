@@ -86,12 +86,12 @@ fn the_dashboard_needs_its_token_and_has_only_the_callers_rights() {
 }
 
 #[test]
-#[ignore = "needs chromium-headless-shell"]
+#[ignore = "needs root, iproute2 and chromium-headless-shell"]
 fn the_page_follows_the_cluster_without_a_reload() {
     let mut cluster = Cluster::start(&["--members=3", "--nodes=3", "--node-grace=4s", "--eviction-delay=0s"]);
     let mut dashboard = Dashboard::start(&mut cluster.kelpie(&["dashboard"]));
     let (link, mut page) = (dashboard.next_link(), Browser::start());
-    page.call("Page.navigate", json!({"url": link.to_string()}));
+    page.open(&link);
     page.shows("#workloads-note", "No workloads yet");
     page.shows("#members", "leader");
     assert_eq!([page.count(".member"), page.count(".node")], [3, 3]);

@@ -75,7 +75,10 @@ export function poll(pauseMs, url, show, report) {
     for (;;) {
       const began = performance.now();
       isWanted = false;
-      await ask().catch((error) => report(`kelpie dashboard does not answer; is it still running? (${error.message})`));
+      await ask()
+        // Chromium aborts requests whenever an interface of the machine changes, as one does for every pod.
+        .catch((error) => error instanceof TypeError ? ask() : Promise.reject(error))
+        .catch((error) => report(`kelpie dashboard does not answer; is it still running? (${error.message})`));
       const pause = Math.min(MAX_PAUSE_MS, Math.max(pauseMs, REST_FACTOR * (performance.now() - began)));
       await new Promise((resolve) => {
         wake = () => resolve(null);
