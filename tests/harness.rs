@@ -21,17 +21,20 @@ pub use self::objects::{config_map, deployment, is_ready, name, named, overlaid,
 /// Only a failing test waits this long, so it can be generous enough for a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Waits until `check` yields something.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
     loop {
+        let began = Instant::now();
         if let Some(found) = check() {
             return found;
         }
         assert!(Instant::now() < deadline, "not within {PATIENCE:?}: {what}");
-        std::thread::sleep(POLL_INTERVAL);
+        // A check that starts a program would otherwise take a core from the cluster that it waits for.
+        std::thread::sleep((3 * began.elapsed()).clamp(POLL_INTERVAL, MAX_POLL_INTERVAL));
     }
 }
 
