@@ -133,15 +133,22 @@ pub fn restarts(pod: &Pod, record: &Record) -> bool {
     }
 }
 
-/// How many short runs lie behind a container that has exited. A new image starts with a clean slate.
-fn crashes(wanted: &spec::Container, last: &Container) -> u32 {
+/// How many short runs lie behind a container that has exited. A new image starts with a clean slate. So does
+/// a new sandbox, or every reboot of the node would count as a crash.
+fn crashes(wanted: &spec::Container, last: &Container, observed: &Observed) -> u32 {
     let ran_well = last.exit().is_some_and(|exit| after(exit.started_at, HEALTHY_RUN) <= exit.finished_at);
-    if ran_well || last.run.image != wanted.image { 0 } else { last.run.crashes }
+    let lost_sandbox = observed.live_sandbox().is_none_or(|live| live.id != last.sandbox);
+    if ran_well || lost_sandbox || last.run.image != wanted.image { 0 } else { last.run.crashes }
 }
 
 /// The pause between an exit and the next run, and its end, if that is still to come.
-pub fn back_off(wanted: &spec::Container, last: &Container, now: Timestamp) -> Option<(Duration, Timestamp)> {
-    let pause = BACK_OFF.after(crashes(wanted, last));
+pub fn back_off(
+    wanted: &spec::Container,
+    last: &Container,
+    observed: &Observed,
+    now: Timestamp,
+) -> Option<(Duration, Timestamp)> {
+    let pause = BACK_OFF.after(crashes(wanted, last, observed));
     Some((pause, after(last.exit()?.finished_at, pause))).filter(|(_, end)| !pause.is_zero() && now < *end)
 }
 
@@ -305,10 +312,10 @@ impl Planner<'_> {
             if last.is_running() {
                 return self.replace_if_needed(sandbox, wanted, last, record);
             }
-            if back_off(wanted, last, self.now).is_some_and(|(_, end)| !self.has_come(end)) {
+            if back_off(wanted, last, self.view.observed, self.now).is_some_and(|(_, end)| !self.has_come(end)) {
                 return;
             }
-            (run.attempt, run.crashes) = (last.run.attempt + 1, crashes(wanted, last) + 1);
+            (run.attempt, run.crashes) = (last.run.attempt + 1, crashes(wanted, last, self.view.observed) + 1);
         }
         let mut containers = self.view.observed.containers.iter();
         let created =

@@ -265,7 +265,7 @@ impl Teller<'_> {
             }),
             Some(last) if last.is_running() || memory.ending.is_some() || !plan::restarts(pod, record) => return None,
             Some(last) => failed.or_else(|| {
-                let pause = plan::back_off(wanted, last, self.now)?.0.as_secs();
+                let pause = plan::back_off(wanted, last, self.view.observed, self.now)?.0.as_secs();
                 let pause = if pause < 60 { format!("{pause}s") } else { format!("{}m{}s", pause / 60, pause % 60) };
                 let pod = format_args!("{}_{}({})", meta.name, meta.namespace, meta.uid);
                 Some((

@@ -238,8 +238,10 @@ impl Worker {
     fn warn_of_back_off(&mut self, now: Timestamp) {
         let (pod, is_ending) = (self.version.pod(), self.memory.ending.is_some());
         for (container, record) in pod.spec.all_containers().zip(&mut self.memory.records) {
-            let is_backing_off =
-                record.current.as_ref().is_some_and(|last| plan::back_off(container, last, now).is_some());
+            let is_backing_off = record
+                .current
+                .as_ref()
+                .is_some_and(|last| plan::back_off(container, last, &self.observed, now).is_some());
             if is_backing_off
                 && !is_ending
                 && plan::restarts(pod, record)

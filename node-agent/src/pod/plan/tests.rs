@@ -197,6 +197,7 @@ fn replaces_a_lost_sandbox() {
         ("its address is freed", dead("Always").sandboxes(&[Broken]), 100, "stop s0"),
         ("a new one is made", dead("Always").sandboxes(&[Stopped]), 100, "run s1"),
         ("and initialized again", dead("Always").sandboxes(&[Stopped, Ready]), 100, "start init1"),
+        ("with no back-off", pod("Always", &["a"]).exited("a", 7, 137).sandboxes(&[Stopped, Ready]), 100, "start a8"),
         ("an empty one goes", pod("Always", &["a"]).sandboxes(&[Stopped, Ready]), 0, "remove s0, start a0"),
         ("Never runs nothing twice", pod("Never", &["init", "a"]).exited("init", 0, 0).sandboxes(&[Stopped]), 100, ""),
     ]);
