@@ -137,7 +137,8 @@ pub fn restarts(pod: &Pod, record: &Record) -> bool {
 /// a new sandbox, or every reboot of the node would count as a crash.
 fn crashes(wanted: &spec::Container, last: &Container, observed: &Observed) -> u32 {
     let ran_well = last.exit().is_some_and(|exit| after(exit.started_at, HEALTHY_RUN) <= exit.finished_at);
-    let lost_sandbox = observed.live_sandbox().is_none_or(|live| live.id != last.sandbox);
+    // A run that is known only from the pod's status names no sandbox.
+    let lost_sandbox = observed.live_sandbox().is_none_or(|live| !last.sandbox.is_empty() && live.id != last.sandbox);
     if ran_well || lost_sandbox || last.run.image != wanted.image { 0 } else { last.run.crashes }
 }
 

@@ -139,7 +139,9 @@ impl ContainerStatus {
                 (None, None) => return None,
             };
             let id = url.split_once("://").map_or(url.as_str(), |(_, id)| id).into();
-            let run = Run { name: self.name.clone(), image: self.image.clone(), attempt, crashes: attempt };
+            // The runtime has the true count. Without it, only a run that was seen to end is taken for a crash loop.
+            let crashes = if matches!(state, State::Running { .. }) { 0 } else { attempt };
+            let run = Run { name: self.name.clone(), image: self.image.clone(), attempt, crashes };
             Some(Container { id, sandbox: Name::default(), run, image_id: self.image_id.clone(), state })
         };
         match read(&self.state, self.restart_count) {

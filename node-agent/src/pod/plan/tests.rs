@@ -303,6 +303,15 @@ fn a_new_agent_carries_on_from_the_status() {
 }
 
 #[test]
+fn a_run_that_vanished_with_its_node_starts_again_at_once() {
+    let mut case = pod("Always", &["a"]).has("a", 7, State::Running { started_at: at(100) });
+    case.report(101);
+    case.observed.containers.clear();
+    case.memory = Memory::recall(&case.pod, at(102));
+    assert_eq!(case.plan(102), "start a8");
+}
+
+#[test]
 fn readiness_returns_only_with_the_node() {
     let mut case = pod("Always", &["a"]).running("a");
     case.pod.status.conditions.set(kelpie_api::Condition::new("Ready", false, "NodeNotReady", ""), at(1).into());
