@@ -15,6 +15,7 @@ use crate::write::{Done, Reply};
 
 /// A long list is sent in pieces of about this size, so that it is never in memory as a whole.
 pub const CHUNK_BYTES: usize = 64 << 10;
+const LIST_END: &[u8] = b"]}\n";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Form {
@@ -98,12 +99,7 @@ impl View {
 
     /// The body of a list, piece by piece.
     pub fn list(page: Page, form: Form) -> impl Iterator<Item = Result<Bytes, Status>> + Send + use<> {
-        let mut metadata = list_metadata(page.revision);
-        metadata.extend(page.next.map(|next| ("continue".to_owned(), json!(next.token()))));
-        metadata.extend(page.remaining.map(|count| ("remainingItemCount".to_owned(), json!(count))));
-        let mut view = Self::new(page.resource, "", form);
-        let mut start = Vec::new();
-        view.open_list(&metadata, &mut start);
+        let (view, start) = Self::open_page(&page, form);
         let (mut unsent, mut objects) = (Some(start), page.objects.into_iter().enumerate());
         std::iter::from_fn(move || {
             let mut out = unsent.take()?;
@@ -118,9 +114,28 @@ impl View {
                     return Some(Ok(out.into()));
                 }
             }
-            out.extend_from_slice(b"]}\n");
+            out.extend_from_slice(LIST_END);
             Some(Ok(out.into()))
         })
+    }
+
+    /// The length of [`Self::list`], where it is known without writing the items.
+    pub fn list_bytes(page: &Page, form: Form) -> Option<usize> {
+        let Page { resource, objects, .. } = page;
+        let item_bytes = if resource.definition().is_some() { Object::whole_bytes } else { Object::untyped_bytes };
+        let is_sent_as_cached = |object: &Object| form == Form::Whole && !resource.needs_conversion(object);
+        let items = objects.iter().map(|object| is_sent_as_cached(object).then(|| item_bytes(object)));
+        let (items, commas) = (items.sum::<Option<usize>>()?, objects.len().saturating_sub(1));
+        Some(Self::open_page(page, form).1.len() + items + commas + LIST_END.len())
+    }
+
+    fn open_page(page: &Page, form: Form) -> (Self, Vec<u8>) {
+        let mut metadata = list_metadata(page.revision);
+        metadata.extend(page.next.as_ref().map(|next| ("continue".to_owned(), json!(next.token()))));
+        metadata.extend(page.remaining.map(|count| ("remainingItemCount".to_owned(), json!(count))));
+        let (mut view, mut start) = (Self::new(page.resource.clone(), "", form), Vec::new());
+        view.open_list(&metadata, &mut start);
+        (view, start)
     }
 
     fn shown(&self, object: &Arc<Object>) -> Result<Arc<Object>, Status> {

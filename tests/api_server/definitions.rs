@@ -1,13 +1,16 @@
 //! Serving the kinds that CustomResourceDefinitions add.
 
-use http::Method;
+use http::{Method, Request};
+use http_body_util::BodyExt;
 use kelpie_api::Kind;
 use kelpie_api::json::Json;
-use kelpie_api::kinds::CUSTOM_RESOURCE_DEFINITION as DEFINITION;
+use kelpie_api::kinds::{CONFIG_MAP, CUSTOM_RESOURCE_DEFINITION as DEFINITION};
 use kelpie_proto::control::{self, Subscription, WatchRequest};
 use serde_json::{Value, json};
+use tonic::body::Body;
+use tower::ServiceExt;
 
-use super::{code, grpc, named, server};
+use super::{channel, code, grpc, named, server};
 use crate::harness::{Cluster, assert_contains, until};
 use crate::webhooks::server::Server;
 
@@ -59,6 +62,23 @@ fn a_kind_is_served_everywhere_at_once_and_until_its_definition_goes() {
         story.extend(message.retired_kinds.iter().filter(|&&retired| Some(retired) == id).map(|_| "retired"));
     }
     assert_eq!(story, ["written", "removed", "retired"]);
+}
+
+#[test]
+fn a_long_list_states_its_length_unless_its_items_are_converted() {
+    let cluster = Cluster::start(&["--nodes=0"]);
+    cluster.create(&DEFINITION, &definition("oranges", "Orange", &json!({})));
+    for (kind, name) in [&ORANGE, &CONFIG_MAP].into_iter().flat_map(|kind| ["a", "b", "c"].map(|name| (kind, name))) {
+        let metadata = json!({"name": name, "annotations": {"filling": "é".repeat(50_000)}});
+        cluster.create(kind, &json!({"apiVersion": kind.api_version(), "kind": kind.kind, "metadata": metadata}));
+    }
+    for (kind, is_stated) in [(&CONFIG_MAP, true), (&ORANGE, true), (&OLD_ORANGE, false)] {
+        let request = Request::get(kind.path("default", "") + "?limit=2").body(Body::empty()).unwrap();
+        let (head, body) = cluster.block_on(channel(&cluster).oneshot(request)).unwrap().into_parts();
+        let body = cluster.block_on(body.collect()).unwrap().to_bytes();
+        assert_eq!(head.headers.get("content-length"), is_stated.then_some(&body.len().into()), "{kind:?}");
+        assert_eq!(serde_json::from_slice::<Value>(&body).unwrap()["items"].items().len(), 2);
+    }
 }
 
 #[test]

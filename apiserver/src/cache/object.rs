@@ -185,7 +185,15 @@ impl Object {
     }
 
     pub fn weight(&self) -> usize {
-        size_of::<Self>() + self.json.len() + self.managed_fields.len()
+        size_of::<Self>() + self.whole_bytes()
+    }
+
+    pub fn whole_bytes(&self) -> usize {
+        self.json.len() + self.managed_fields.len()
+    }
+
+    pub fn untyped_bytes(&self) -> usize {
+        b"{".len() + self.whole_bytes() - self.members_start()
     }
 
     pub fn write_whole(&self, out: &mut Vec<u8>) {
@@ -339,6 +347,8 @@ mod tests {
             written(|out| object.write_untyped(out)),
             json!({"metadata": want["metadata"], "spec": want["spec"]})
         );
+        assert_eq!(object.whole_bytes(), want.to_string().len());
+        assert_eq!(object.untyped_bytes(), written(|out| object.write_untyped(out)).to_string().len());
         assert_eq!(object.encode_edited(&object.lean_value()).unwrap(), stored);
         assert!(object.has_api_version("v1") && !object.has_api_version("1"));
         want["metadata"].remove("managedFields");

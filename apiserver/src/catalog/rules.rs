@@ -125,7 +125,7 @@ impl Resource {
         }
     }
 
-    fn needs_conversion(&self, object: &Object) -> bool {
+    pub fn needs_conversion(&self, object: &Object) -> bool {
         let Some(definition) = self.definition() else { return self.is_alias() };
         // An object that is older than its schema may lack the newer defaults.
         object.revision < definition.object.revision || !object.has_api_version(&self.api_version)

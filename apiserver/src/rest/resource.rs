@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{CONTENT_TYPE, HeaderName, USER_AGENT};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderName, USER_AGENT};
 use http::request::Parts;
 use http::{Method, Response};
 use hyper::body::Incoming;
@@ -238,6 +238,7 @@ fn check_patch_options(query: &Query, content_type: &str) -> Result<(), Status> 
 }
 
 fn send_list(page: Page, form: Form, slot: Slot) -> Result<Response<Body>, Status> {
+    let length = View::list_bytes(&page, form);
     let mut chunks = View::list(page, form).peekable();
     let first = chunks.next().transpose()?.unwrap_or_default();
     if chunks.peek().is_none() {
@@ -251,9 +252,12 @@ fn send_list(page: Page, form: Form, slot: Slot) -> Result<Response<Body>, Statu
         tokio::time::sleep(MAX_LIST_DURATION).await;
         expiring.lock().take();
     }));
-    Ok(reply::stream(tokio_stream::iter(std::iter::from_fn(move || {
+    let mut response = reply::stream(tokio_stream::iter(std::iter::from_fn(move || {
         let _held = &expiry;
         let too_slow = || Some(Err(Status::new(504, "Timeout", "the list was not read in time")));
         unsent.lock().as_mut().map_or_else(too_slow, |(chunks, _)| chunks.next())
-    }))))
+    })));
+    // A client that is told the length reads into one buffer, and need not join the pieces.
+    response.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+    Ok(response)
 }
