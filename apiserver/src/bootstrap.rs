@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use kelpie_api::json::Json;
 use kelpie_api::time::Time;
 use kelpie_api::{Key, Kind, Status, kinds};
+use kelpie_proto::Pulse;
 use serde_json::{Value, json};
 
 use crate::access::{self, User};
@@ -41,7 +42,7 @@ pub async fn maintain(server: &Server, advertise: SocketAddr) {
         reported = outcome.err();
         // If the store does not answer, the next pass says so.
         let _ = server.link.members().await;
-        tokio::time::sleep(if server.bootstrapped.is_cancelled() { INTERVAL } else { RETRY_PAUSE }).await;
+        Pulse::of_machine().tick(if server.bootstrapped.is_cancelled() { INTERVAL } else { RETRY_PAUSE }).await;
     }
 }
 

@@ -30,6 +30,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 pub use ipnet::Ipv4Net;
 use kelpie_proto::identity::STORE_HOST;
 use kelpie_proto::{ClientAuth, Credentials, Endpoints, ListenError, TlsError};
@@ -73,7 +74,12 @@ pub enum Error {
 }
 
 /// Serves until `stop`. The port opens at once; `/readyz` tells when the store has been reached.
-pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
+pub fn run(config: Config, stop: CancellationToken) -> BoxFuture<'static, Result<(), Error>> {
+    // Unboxed, the whole service would be compiled again in each crate that awaits it.
+    Box::pin(serve(config, stop))
+}
+
+async fn serve(config: Config, stop: CancellationToken) -> Result<(), Error> {
     if config.store.is_empty() {
         return Err(Error::Config("no store address was given; name at least one member".to_owned()));
     }

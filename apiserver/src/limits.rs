@@ -21,6 +21,10 @@ impl Pool {
         Self { room: Arc::new(Semaphore::new(size)), size, what }
     }
 
+    pub fn in_use(&self) -> usize {
+        self.size - self.room.available_permits()
+    }
+
     pub fn enter(&self) -> Result<Slot, Status> {
         self.take(1)
     }
@@ -67,7 +71,7 @@ impl Limits {
         let Self { reads, writes, leases, watches, calls, streams, .. } = self;
         let names = ["reads", "writes", "leases", "watches", "calls", "streams"];
         for (name, pool) in names.into_iter().zip([reads, writes, leases, watches, calls, streams]) {
-            crate::metrics::SLOTS.get(name).set((pool.size - pool.room.available_permits()) as i64);
+            crate::metrics::SLOTS.get(name).set(pool.in_use() as i64);
         }
     }
 }

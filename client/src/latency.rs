@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kelpie_api::Key;
+use kelpie_proto::Pulse;
 use kelpie_proto::control::{ReconcileSecond, Reconciles, ReportReconcilesRequest};
-use tokio::time::MissedTickBehavior;
 
 use crate::Client;
 
@@ -34,11 +34,9 @@ impl Latencies {
     /// Sends the recent past to an API server, for ever. An idle manager sends nothing.
     pub async fn report(&self, client: &Client, lease: &Key) {
         let mut window = VecDeque::<ReconcileSecond>::new();
-        let mut ticks = tokio::time::interval(PERIOD);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut has_news = false;
         for period in 0_u64.. {
-            ticks.tick().await;
+            Pulse::of_machine().tick(PERIOD).await;
             let now = Timestamp::now().as_second();
             window.retain(|second| (now - WINDOW_SECONDS..=now).contains(&second.time_s));
             let samples = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kelpie_api::{Key, Revision};
+use kelpie_proto::Pulse;
 use kelpie_proto::control::{Fence, LeadRequest};
 use tokio::sync::watch;
 
@@ -14,8 +15,8 @@ use crate::{Backoff, Client, Error};
 
 /// A leader that is silent for this long is replaced.
 const LEASE_SECONDS: u32 = 2;
-const RENEW_INTERVAL: Duration = Duration::from_millis(400);
-const STANDBY_INTERVAL: Duration = Duration::from_millis(200);
+const RENEW_INTERVAL: Duration = Duration::from_millis(500);
+const STANDBY_INTERVAL: Duration = Duration::from_millis(250);
 /// Short at first, so that a leader leaves a dead server before its lease runs out; longer after
 /// failures, in case all servers are slow.
 const CALL_TIMEOUT: Backoff = Backoff { first: Duration::from_millis(800), most: Duration::from_secs(8) };
@@ -108,7 +109,8 @@ impl Leadership {
                 }
             }
             let pause = if *roles.borrow() == Role::Standby { STANDBY_INTERVAL } else { RENEW_INTERVAL };
-            let _ = tokio::time::timeout(pause, roles.wait_for(|role| *role == Role::Renewing)).await;
+            let ended = roles.wait_for(|role| *role == Role::Renewing);
+            let _ = tokio::time::timeout_at(Pulse::of_machine().next(pause), ended).await;
         }
     }
 

@@ -25,6 +25,7 @@ mod workloads;
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 pub use ipnet::Ipv4Net;
 use kelpie_api::{Key, Kind, kinds};
 use kelpie_client::{Client, Election, Manager, Subscription};
@@ -77,7 +78,12 @@ pub enum Error {
 }
 
 /// Runs every controller while this process leads, through any outage, until `stop`.
-pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
+pub fn run(config: Config, stop: CancellationToken) -> BoxFuture<'static, Result<(), Error>> {
+    // Unboxed, the whole service would be compiled again in each crate that awaits it.
+    Box::pin(serve(config, stop))
+}
+
+async fn serve(config: Config, stop: CancellationToken) -> Result<(), Error> {
     let client = Client::new(&config.apiservers, &config.credentials)?;
     let source = Service::ControllerManager(config.name.clone());
     let election = Election { lease: Key::new("kube-system", "kelpie-controller-manager"), holder: config.name };

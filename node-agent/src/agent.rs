@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use ipnet::Ipv4Net;
 use kelpie_api::pod::Pod;
 use kelpie_api::{Key, Name, kinds, names};
@@ -94,7 +95,12 @@ impl Config {
 }
 
 /// Runs until `stop`. Containers keep running after that, and through any outage of the API servers.
-pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
+pub fn run(config: Config, stop: CancellationToken) -> BoxFuture<'static, Result<(), Error>> {
+    // Unboxed, the whole service would be compiled again in each crate that awaits it.
+    Box::pin(serve(config, stop))
+}
+
+async fn serve(config: Config, stop: CancellationToken) -> Result<(), Error> {
     config.check()?;
     // Two agents for one node would each undo what the other does.
     let _sole_agent =

@@ -8,6 +8,7 @@ pub mod identity;
 pub mod lines;
 pub mod metrics;
 pub mod pki;
+mod pulse;
 mod serve;
 pub mod spdy;
 mod tls;
@@ -16,6 +17,7 @@ pub mod trace;
 pub mod version;
 
 pub use endpoints::{Endpoints, channel, pinned_channel};
+pub use pulse::Pulse;
 pub use serve::{ListenError, Peer, listen, serve};
 pub use tls::{ClientAuth, Credentials, TlsError};
 

@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{Stream, stream};
+use kelpie_proto::Pulse;
 use kelpie_proto::store::{BeatChanges, BeatRequest, BeatResponse, SoftValue};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::Status;
 
 /// A gap this long between two signs of life ends a vigil. It is well below any grace period.
@@ -26,10 +27,12 @@ const MAX_KEYS: usize = 1 << 18;
 const MAX_KEY_BYTES: usize = 512;
 /// All values fit in one response.
 const MAX_VALUE_BYTES: usize = 48 << 20;
-/// How often a watcher looks for keys that have fallen silent.
-const SCAN_INTERVAL: Duration = Duration::from_millis(250);
+/// How often a watcher reports when no key appears or falls silent.
+const SCAN_INTERVAL: Duration = Duration::from_millis(500);
 /// The least time between scans, when many keys appear at once.
 const SCAN_PAUSE: Duration = Duration::from_millis(10);
+/// Keys that fall silent within this time of the first are reported with it.
+const EXPIRY_SLACK: Duration = Duration::from_millis(100);
 /// A key that is refreshed after this long may be news, so watchers look at once.
 const NOTABLE_SILENCE: Duration = Duration::from_secs(3);
 
@@ -80,7 +83,7 @@ impl Beats {
         request.put.iter().for_each(|value| vigil.put(value, now));
         let silent_ms = |key: &String| (now - *vigil.keys.get(key.as_str()).unwrap_or(&vigil.since)).as_millis() as u64;
         let values = if request.read_prefix.is_empty() { Vec::new() } else { vigil.read(&request.read_prefix, now) };
-        Ok(BeatResponse { silent_ms: request.ask.iter().map(silent_ms).collect(), leader: None, values })
+        Ok(BeatResponse { silent_ms: request.ask.iter().map(silent_ms).collect(), values, ..BeatResponse::default() })
     }
 
     /// To be called after a quorum has confirmed `term`. The stream ends with the vigil.
@@ -89,16 +92,21 @@ impl Beats {
         prefix: String,
         grace: Duration,
         term: u64,
+        pulse: Pulse,
     ) -> impl Stream<Item = BeatChanges> + Send {
         let since = Vigil::keep(&mut self.vigil.lock(), term, Instant::now()).since;
         let (news, grace) = (self.news.subscribe(), grace.min(KEY_LIFETIME));
-        let watcher = Watcher { beats: self, news, prefix, grace, since, alive: BTreeSet::new() };
-        stream::unfold((watcher, true), |(mut watcher, first)| async move {
-            if !first {
-                sleep(SCAN_PAUSE).await;
-                let _ = timeout(SCAN_INTERVAL, watcher.news.changed()).await;
+        let watcher = Watcher { beats: self, news, prefix, grace, since, alive: BTreeSet::new(), first_expiry: None };
+        stream::unfold((watcher, None), move |(mut watcher, scanned_at)| async move {
+            if let Some(scanned_at) = scanned_at {
+                let tick = pulse.next(SCAN_INTERVAL);
+                let due = watcher.first_expiry.map_or(tick, |expiry| tick.min(expiry + EXPIRY_SLACK));
+                if timeout_at(due, watcher.news.changed()).await.is_ok() {
+                    sleep_until(scanned_at + SCAN_PAUSE).await;
+                }
             }
-            Some((watcher.scan(Instant::now())?, (watcher, false)))
+            let now = Instant::now();
+            Some((watcher.scan(now)?, (watcher, Some(now))))
         })
     }
 }
@@ -163,6 +171,8 @@ struct Watcher {
     /// Names the vigil that is being watched.
     since: Instant,
     alive: BTreeSet<Arc<str>>,
+    /// When the first of those falls silent, unless it is refreshed.
+    first_expiry: Option<Instant>,
 }
 
 impl Watcher {
@@ -171,7 +181,9 @@ impl Watcher {
         let vigil = vigil.as_ref().filter(|vigil| vigil.since == self.since && !vigil.is_stalled(now))?;
         let keys = vigil.keys.range::<str, _>((Bound::Included(self.prefix.as_str()), Bound::Unbounded));
         let keys = keys.take_while(|(key, _)| key.starts_with(&self.prefix));
-        let alive: BTreeSet<_> = keys.filter(|(_, at)| now - **at <= self.grace).map(|(key, _)| key.clone()).collect();
+        let fresh = keys.filter(|(_, at)| now - **at <= self.grace);
+        self.first_expiry = fresh.clone().map(|(_, at)| *at + self.grace).min();
+        let alive: BTreeSet<_> = fresh.map(|(key, _)| key.clone()).collect();
         let changes = BeatChanges {
             alive: alive.difference(&self.alive).map(ToString::to_string).collect(),
             silent: self.alive.difference(&alive).map(ToString::to_string).collect(),
@@ -186,6 +198,7 @@ mod tests {
     use std::pin::pin;
 
     use futures_util::StreamExt;
+    use tokio::time::sleep;
 
     use super::*;
 
@@ -224,7 +237,8 @@ mod tests {
     async fn a_watcher_gets_changes_under_its_prefix_until_a_stall() {
         let beats = Arc::new(Beats::default());
         beat(&beats, TERM, &["lease/x", "node/a", "other"]);
-        let mut changes = pin!(beats.clone().watch("node/".into(), Duration::from_secs(5), TERM));
+        let mut changes =
+            pin!(beats.clone().watch("node/".into(), Duration::from_secs(5), TERM, Pulse::starting_now()));
         let mut next = async || changes.next().await.map(|changes| (changes.alive.join(","), changes.silent.join(",")));
         assert_eq!(next().await, Some(("node/a".into(), String::new())));
         pass(&beats, 4).await;
@@ -235,6 +249,15 @@ mod tests {
 
         sleep(2 * STALL).await;
         assert_eq!(next().await, None, "a stall must not pass for the silence of node/b");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_is_reported_without_waiting_for_the_next_tick() {
+        let (beats, start, grace) = (Arc::new(Beats::default()), Instant::now(), Duration::from_millis(600));
+        beat(&beats, TERM, &["node/a"]);
+        let changes = beats.watch("node/".into(), grace, TERM, Pulse::starting_now());
+        let silences: Vec<_> = changes.take(3).map(|changes| (start.elapsed(), changes.silent.len())).collect().await;
+        assert_eq!(silences, [(Duration::ZERO, 0), (SCAN_INTERVAL, 0), (grace + EXPIRY_SLACK, 1)]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -33,7 +33,8 @@ mod wire {
 
 use std::sync::Arc;
 
-use kelpie_proto::ClientAuth;
+use futures_util::future::BoxFuture;
+use kelpie_proto::{ClientAuth, Pulse};
 use tokio_util::sync::CancellationToken;
 
 pub use admin::{Admin, Freshness, MemberStatus, Seat};
@@ -42,7 +43,12 @@ pub use config::{Config, DEFAULT_QUOTA_BYTES};
 pub use error::Error;
 
 /// Runs one member until `stop`, or until it meets something that it must not run past.
-pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
+pub fn run(config: Config, stop: CancellationToken) -> BoxFuture<'static, Result<(), Error>> {
+    // Unboxed, the whole service would be compiled again in each crate that awaits it.
+    Box::pin(serve(config, stop))
+}
+
+async fn serve(config: Config, stop: CancellationToken) -> Result<(), Error> {
     config.check()?;
     let tls = config.credentials.server_config(ClientAuth::Required)?;
     let (disk, _lock) = disk::Local::lock(&config.data_dir)?;
@@ -51,6 +57,7 @@ pub async fn run(config: Config, stop: CancellationToken) -> Result<(), Error> {
         disk: Arc::new(disk),
         network: Arc::new(link::Tls(config.credentials.clone())),
         seed: fastrand::u64(..),
+        pulse: Pulse::of_machine(),
         limits: config::Limits::DEFAULT,
         settings: raft::config(),
     };

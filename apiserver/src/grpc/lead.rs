@@ -37,9 +37,9 @@ pub async fn lead(server: &Server, user: Arc<User>, request: &LeadRequest) -> Re
     // The beat does not wait for the cache, which a burst of writes may have put behind. A candidate beats
     // too, so that it is never silent in the moment after it has won.
     let presumed = spec_of(&find(&server.cache.snapshot()))["holderIdentity"].take();
-    let beat = server.link.beat(vec![key(&request.holder)], vec![key(presumed.text())]);
-    let (silences, snapshot) = tokio::try_join!(beat, server.latest())?;
-    let lease = find(&snapshot);
+    let silences = server.link.beat(vec![key(&request.holder)], vec![key(presumed.text())]).await?;
+    // After a beat, this is a linearizable read.
+    let lease = find(&*server.recent().await?);
     let spec = spec_of(&lease);
     let holder = spec["holderIdentity"].text();
     let silence = silences.first().copied().filter(|_| presumed == holder).unwrap_or_default();

@@ -8,6 +8,7 @@ use dashmap::DashMap;
 use foldhash::HashMap;
 use futures_util::StreamExt;
 use kelpie_api::{Name, Revision, Status, kinds};
+use kelpie_proto::Pulse;
 use kelpie_proto::control::{self, Event, WatchRequest, WatchResponse};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -24,8 +25,9 @@ use crate::server::{Server, Target};
 
 const WILDCARD: &str = "*";
 const MAX_SUBSCRIPTIONS: usize = 4096;
-/// A little under the second that the protocol promises.
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(900);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// A few watches get their markers in one wake-up. Thousands are spread over the second, or they would stall the rest.
+const MARKERS_PER_MS: usize = 8;
 const MAX_LIST_MESSAGE_BYTES: usize = 1 << 20;
 
 /// For each user who has a watch open, the revision of their last write. A controller holds a key back
@@ -111,12 +113,14 @@ pub async fn start(front: &Front, mut pass: Pass, request: WatchRequest) -> Resu
 
     let listed = kinds.followed.values().filter(|_| after.0 == 0);
     let written = front.progress.follow(&pass.user);
+    let lead = Duration::from_millis((server.limits.streams.in_use() / MARKERS_PER_MS) as u64);
     let watch = Watch {
         existing: listed.map(|kind| (kind.resource.table.clone(), kind.existing(&snapshot).into_iter())).collect(),
         cursor: server.cache.cursor(interests, if after.0 == 0 { snapshot.revision } else { after }),
         changes: VecDeque::new(),
         kinds,
         told: Revision(0),
+        pulse: Pulse::of_machine().ahead_by(lead),
         progress_due: Instant::now(),
         own_writes: written.subscribe(),
         stop: server.stop.child_token(),
@@ -262,6 +266,7 @@ struct Watch {
     cursor: Cursor,
     /// The revision of the last message.
     told: Revision,
+    pulse: Pulse,
     progress_due: Instant,
     own_writes: watch::Receiver<u64>,
     stop: CancellationToken,
@@ -280,7 +285,7 @@ impl Watch {
             let has_news = !(message.events.is_empty() && message.kinds.is_empty() && message.retired_kinds.is_empty());
             if has_news || self.told.0 == 0 || now >= self.progress_due || (self.told < written && written <= revision)
             {
-                (self.told, self.progress_due) = (revision, now + PROGRESS_INTERVAL);
+                (self.told, self.progress_due) = (revision, self.pulse.next(PROGRESS_INTERVAL));
                 return Ok(message);
             }
             tokio::select! {

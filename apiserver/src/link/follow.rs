@@ -86,14 +86,13 @@ impl Link {
     ) -> Result<T, Ended> {
         let mut next = std::pin::pin!(next);
         let mut ticks_behind = 0;
-        for _ in 0..MAX_SILENT_TICKS {
-            if let Ok(answer) = timeout(TICK, &mut next).await {
+        // With nowhere else to go there is nothing to judge before the end, and so no reason to wake.
+        let stride = if loading || self.members.is_single() { MAX_SILENT_TICKS } else { 1 };
+        for _ in 0..MAX_SILENT_TICKS / stride {
+            if let Ok(answer) = timeout(TICK * stride, &mut next).await {
                 return answer.map_err(|status| Ended::Failed(status.message().to_owned()));
             }
-            if loading || self.members.is_single() {
-                continue;
-            }
-            if self.members.current().0 != member {
+            if !loading && self.members.current().0 != member {
                 return Err(Ended::Moved);
             }
             ticks_behind += u32::from(cache.is_loaded() && self.known_revision() > cache.snapshot().revision);

@@ -15,8 +15,8 @@ use kelpie_api::{Revision, Status};
 use kelpie_proto::Endpoints;
 use kelpie_proto::lines::{Lines, MAX_LINE_MESSAGE_BYTES};
 use kelpie_proto::store::{
-    BeatChanges, BeatRequest, CommitRequest, CommitResponse, MembersResponse, Origin, RevisionRequest, SoftValue,
-    Transaction, TransactionResult, WatchBeatsRequest,
+    BeatChanges, BeatRequest, BeatResponse, CommitRequest, CommitResponse, MembersResponse, Origin, RevisionRequest,
+    SoftValue, Transaction, TransactionResult, WatchBeatsRequest,
 };
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -60,7 +60,7 @@ impl Link {
         Self {
             commits: Batcher::new(Commits(members.clone(), known.clone(), Lines::default())),
             revisions: Batcher::new(Revisions(members.clone(), known.clone())),
-            beats: Batcher::new(Beats(members.clone())),
+            beats: Batcher::new(Beats(members.clone(), known.clone(), Lines::default())),
             members,
             known,
             current_at: Mutex::default(),
@@ -113,9 +113,10 @@ impl Link {
         self.members.refresh().await
     }
 
-    /// Refreshes soft keys, and tells for how long each key in `ask` has been silent.
+    /// Refreshes soft keys, and tells for how long each key in `ask` has been silent. It also brings
+    /// [`Self::known_revision`] up to date, as [`Self::revision`] does.
     pub async fn beat(&self, refresh: Vec<String>, ask: Vec<String>) -> Result<Vec<Duration>, Status> {
-        in_time(self.beats.ask(BeatRequest { refresh, ask, ..BeatRequest::default() })).await
+        self.linearizable(self.beats.ask(BeatRequest { refresh, ask, ..BeatRequest::default() })).await
     }
 
     /// Leaves values in the leader's memory, for any API server to read.
@@ -240,7 +241,7 @@ impl Call for Revisions {
 }
 
 /// Beats have a queue of their own, so that they never wait behind writes.
-struct Beats(Members);
+struct Beats(Members, Known, Lines<BeatRequest, BeatResponse>);
 
 impl Call for Beats {
     type Ask = BeatRequest;
@@ -253,18 +254,28 @@ impl Call for Beats {
     }
 
     async fn send(&self, asks: Vec<BeatRequest>) -> Result<Vec<Vec<Duration>>, Status> {
+        let Self(members, known, lines) = self;
         let counts: Vec<usize> = asks.iter().map(|beat| beat.ask.len()).collect();
+        let bytes: usize = asks.iter().map(Self::weight).sum();
         let mut request = BeatRequest::default();
         for beat in asks {
             request.refresh.extend(beat.refresh);
             request.ask.extend(beat.ask);
             request.put.extend(beat.put);
         }
-        let attempt = |mut client: members::Client| {
+        let attempt = |member, mut client: members::Client| {
             let request = request.clone();
-            async move { client.beat(request).await.map(tonic::Response::into_inner).map(|r| (r.silent_ms, r.leader)) }
+            async move {
+                let response = if bytes <= MAX_LINE_MESSAGE_BYTES {
+                    lines.call(member, request, |requests| client.beat_each(requests)).await?
+                } else {
+                    client.beat(request).await?.into_inner()
+                };
+                Ok(((response.silent_ms, response.revision), response.leader))
+            }
         };
-        let silences = self.0.call(attempt).await?;
+        let (silences, revision) = members.call_by_id(0, attempt).await?;
+        known.raise(revision);
         deal(silences.into_iter().map(Duration::from_millis).collect(), &counts)
     }
 }

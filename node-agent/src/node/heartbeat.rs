@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use kelpie_client::Backoff;
-use kelpie_proto::Endpoints;
 use kelpie_proto::node::Beat;
 use kelpie_proto::node::node_link_client::NodeLinkClient;
+use kelpie_proto::{Endpoints, Pulse};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -33,7 +33,8 @@ pub async fn beat(endpoints: &Endpoints, nodes: Vec<String>, acknowledged: watch
             &acknowledged,
         ))))
     });
-    tracing::error!(cause = ?beating.await, "the heartbeats have stopped");
+    let cause = beating.await;
+    tracing::error!(?cause, "the heartbeats have stopped");
 }
 
 async fn beat_for_ever(endpoints: &Endpoints, nodes: &[String], acknowledged: &watch::Sender<Option<Instant>>) {
@@ -61,13 +62,11 @@ async fn beat_at(
     let missed = || Status::deadline_exceeded("two heartbeats went unanswered");
     let (beats, queue) = mpsc::channel(MAX_MISSES as usize + 1);
     let send = async {
-        let mut ticks = tokio::time::interval(INTERVAL);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         for sequence in 1.. {
-            ticks.tick().await;
             if beats.try_send(Beat { nodes: nodes.to_vec(), sequence }).is_err() {
                 break;
             }
+            Pulse::of_machine().tick(INTERVAL).await;
         }
         Err(Status::unavailable("the server has stopped reading heartbeats"))
     };

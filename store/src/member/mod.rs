@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use kelpie_proto::Pulse;
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::metrics::RaftServerMetrics;
 use openraft::{Instant as _, RaftMetrics};
@@ -39,6 +40,7 @@ pub struct Host {
     pub disk: Arc<dyn Disk>,
     pub network: Arc<dyn Network>,
     pub seed: u64,
+    pub pulse: Pulse,
     pub limits: Limits,
     pub settings: openraft::Config,
 }
@@ -52,6 +54,7 @@ pub struct Member {
     pub log: Log,
     writer: Mutex<Option<JoinHandle<()>>>,
     disk: Arc<dyn Disk>,
+    pulse: Pulse,
     limits: Limits,
     pub peers: Arc<Peers>,
     beats: Arc<Beats>,
@@ -66,7 +69,7 @@ pub struct Member {
 impl Member {
     /// Recovers the data folder. The member can then be served, but does nothing by itself until it runs.
     pub async fn start(config: Config, host: Host) -> Result<Arc<Self>, Error> {
-        let Host { disk, network, seed, limits, settings } = host;
+        let Host { disk, network, seed, pulse, limits, settings } = host;
         let (failure, mut random) = (Failure::default(), Rng::with_seed(seed));
         let claimant = folder::new_owner(config.id, &config.credentials.ca_pem, &mut random);
         let open = {
@@ -91,6 +94,7 @@ impl Member {
             log,
             writer: Mutex::new(Some(writer)),
             disk,
+            pulse,
             limits,
             peers,
             beats: Arc::default(),

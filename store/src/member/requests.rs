@@ -13,7 +13,7 @@ use kelpie_proto::store::{
 };
 use openraft::{LinearizerOption, LogIdOptionExt, ReadPolicy};
 use prost::Message;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tonic::{Code, Status};
 
 use super::Member;
@@ -200,11 +200,11 @@ impl Member {
     pub async fn watch(self: Arc<Self>, after_revision: u64) -> Result<Messages<WatchResponse>, Status> {
         // Now a revision beyond this member's is beyond the cluster's, and a snapshot is never stale.
         self.catch_up(REQUEST_TIMEOUT).await?;
-        let (changes, closed) = (self.machine.watch(after_revision), self.closed());
+        let (changes, closed) = (self.machine.watch(after_revision, self.pulse), self.closed());
         let current = async move {
-            sleep(WATCH_CHECK_INTERVAL).await;
+            self.pulse.tick(WATCH_CHECK_INTERVAL).await;
             while self.catch_up(WATCH_CHECK_TIMEOUT).await.is_ok() {
-                sleep(WATCH_CHECK_INTERVAL).await;
+                self.pulse.tick(WATCH_CHECK_INTERVAL).await;
             }
         };
         let changes = changes.take_until(closed.run_until_cancelled_owned(current));
@@ -220,7 +220,10 @@ impl Member {
             let response = async move {
                 match leader {
                     Some(leader) => Ok(leader.store().beat(request.clone()).await?.into_inner()),
-                    None => self.beats.beat(request, self.confirm().await?),
+                    None => {
+                        let response = self.beats.beat(request, self.confirm().await?)?;
+                        Ok(BeatResponse { revision: self.machine.progress().revision, ..response })
+                    }
                 }
             };
             response.boxed()
@@ -242,7 +245,7 @@ impl Member {
                     Some(leader) => leader.store().watch_beats(request.clone()).await?.into_inner().boxed(),
                     None => {
                         let (grace, term) = (Duration::from_millis(request.grace_ms), member.confirm().await?);
-                        member.beats.clone().watch(request.prefix.clone(), grace, term).map(Ok).boxed()
+                        member.beats.clone().watch(request.prefix.clone(), grace, term, member.pulse).map(Ok).boxed()
                     }
                 };
                 Ok((changes, vote))

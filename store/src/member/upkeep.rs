@@ -9,8 +9,10 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::Member;
 use crate::Error;
 
-/// Several times within the gap that `beats` takes for a stall, and seldom enough to cost nothing.
+/// Several times within the gap that `beats` takes for a stall.
 const INTERVAL: Duration = Duration::from_millis(250);
+/// A member that is alone has no heartbeats whose lateness it must explain.
+const LONE_INTERVAL: Duration = Duration::from_millis(500);
 /// How often to try to free the log when the disk is short of space.
 const RECLAIM_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -60,7 +62,8 @@ impl Member {
             };
             // What does not finish is tried again, rather than be taken for a stall.
             let _ = timeout(INTERVAL, chores).await;
-            let due = Instant::now() + INTERVAL;
+            let alone = state.membership_config.nodes().count() == 1;
+            let due = self.pulse.next(if alone { LONE_INTERVAL } else { INTERVAL });
             sleep_until(due).await;
             self.peers.note_lateness(due.elapsed());
         }

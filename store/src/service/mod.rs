@@ -115,6 +115,7 @@ async fn commit(member: Arc<Member>, request: CommitRequest, caller: Caller) -> 
 #[tonic::async_trait]
 impl Store for Front {
     type CommitEachStream = Messages<CommitResponse>;
+    type BeatEachStream = Messages<BeatResponse>;
     type WatchStream = Messages<WatchResponse>;
     type WatchBeatsStream = Messages<BeatChanges>;
 
@@ -139,6 +140,15 @@ impl Store for Front {
     async fn beat(&self, request: Request<BeatRequest>) -> Reply<BeatResponse> {
         let (request, caller) = split(request);
         self.0.beat(request, caller).await.map(Response::new)
+    }
+
+    async fn beat_each(&self, request: Request<Streaming<BeatRequest>>) -> Reply<Self::BeatEachStream> {
+        let ((requests, caller), member) = (split(request), self.0.clone());
+        let beat = move |each| {
+            let member = member.clone();
+            async move { member.beat(each, caller).await }
+        };
+        Ok(Response::new(answer_each(requests, self.0.closed(), beat)))
     }
 
     async fn watch_beats(&self, request: Request<WatchBeatsRequest>) -> Reply<Self::WatchBeatsStream> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use fastrand::Rng;
-use kelpie_proto::Credentials;
+use kelpie_proto::{Credentials, Pulse};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, RngSeed};
 use tokio::time::{sleep, timeout};
@@ -154,7 +154,8 @@ impl World {
             let (disk, power) = machine.volume.mount();
             let process = Process { machine: id, power: power.clone() };
             let (network, settings) = (self.switch.port(process.clone()), self.settings.clone());
-            let host = Host { disk, network, seed: random.u64(..), limits: TINY, settings };
+            let host =
+                Host { disk, network, seed: random.u64(..), pulse: Pulse::starting_now(), limits: TINY, settings };
             let ended = self.run(process, host).await;
             let was_removed = self.removed.lock().contains(&id);
             match ended {

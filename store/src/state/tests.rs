@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use futures_util::{StreamExt, stream};
+use kelpie_proto::Pulse;
 use kelpie_proto::store::transaction_result::Outcome::{self, Applied, ConditionFailed, NoSpace};
 use kelpie_proto::store::{CommitRequest, Condition, Transaction};
 use openraft::storage::RaftStateMachine;
@@ -132,9 +133,9 @@ fn history_waits_for_a_connected_watcher_but_only_so_far() {
     {
         simulate(0, async {
             let mut machine = open(&Volume::new(0)).unwrap();
-            let early = connected.then(|| machine.watch(1));
+            let early = connected.then(|| machine.watch(1, Pulse::starting_now()));
             write(&mut machine, changes).await;
-            let first = pin!(early.unwrap_or_else(|| machine.watch(1))).next().await.unwrap();
+            let first = pin!(early.unwrap_or_else(|| machine.watch(1, Pulse::starting_now()))).next().await.unwrap();
             assert_eq!(first.snapshot.is_some(), gets_snapshot, "connected: {connected}, changes: {changes}");
         });
     }

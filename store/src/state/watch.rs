@@ -4,15 +4,15 @@ use std::iter::Peekable;
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
+use kelpie_proto::Pulse;
 use kelpie_proto::store::{self, OriginRun, SnapshotPart, WatchResponse};
-use tokio::time::timeout;
+use tokio::time::timeout_at;
 
 use super::Machine;
 use super::history::Cursor;
 use super::image::{Change, pieces};
 
-/// Half the promised second, so that a marker that is a little late still keeps the promise.
-const MARKER_INTERVAL: Duration = Duration::from_millis(500);
+const MARKER_INTERVAL: Duration = Duration::from_secs(1);
 
 type Pieces = Peekable<Box<dyn Iterator<Item = Vec<store::Change>> + Send>>;
 
@@ -26,13 +26,14 @@ struct Watcher {
 impl Machine {
     /// Every change after `revision`, or a snapshot wherever history does not reach. The first message
     /// comes at once.
-    pub fn watch(&self, revision: u64) -> impl Stream<Item = WatchResponse> + Send + use<> {
+    pub fn watch(&self, revision: u64, pulse: Pulse) -> impl Stream<Item = WatchResponse> + Send + use<> {
         let watcher =
             Watcher { machine: self.clone(), cursor: self.0.live.lock().history.cursor(revision), snapshot: None };
-        stream::unfold((watcher, true), |(mut watcher, first)| async move {
+        stream::unfold((watcher, true), move |(mut watcher, first)| async move {
             if !first && watcher.snapshot.is_none() {
                 let seen = watcher.cursor.get();
-                let _ = timeout(MARKER_INTERVAL, watcher.machine.reach(|progress| progress.revision > seen)).await;
+                let news = watcher.machine.reach(|progress| progress.revision > seen);
+                let _ = timeout_at(pulse.next(MARKER_INTERVAL), news).await;
             }
             Some((watcher.next(), (watcher, false)))
         })
