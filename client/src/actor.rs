@@ -19,7 +19,7 @@ pub(crate) use self::engine::{Answered, Engine};
 use crate::leadership::Term;
 use crate::manager::Shared;
 use crate::meters::Meters;
-use crate::{Backoff, Change, Controller, Inbox, Outcome, Recorder, Update, View, Writer};
+use crate::{Backoff, Change, Controller, Inbox, Outcome, Recorder, Update, View, Write, Writer};
 
 /// Planning pauses above this many unanswered writes. Keys wait in the queue meanwhile, where they merge.
 const MAX_WRITES_IN_FLIGHT: usize = 2000;
@@ -191,8 +191,13 @@ impl<C: Controller> Actor<C> {
                     writes.iter_mut().for_each(|write| write.trace = Some(span.trace()));
                 }
                 self.writes_in_flight += writes.iter().map(|write| write.copies as usize).sum::<usize>();
-                let urgency = C::URGENT.then(|| self.shared.relay.urgent_writes.token());
+                let only_reports = writes.iter().all(Write::is_status);
+                let urgency = (C::URGENT && !only_reports).then(|| self.shared.relay.urgent_writes.token());
+                let gives_way = (C::URGENT && only_reports).then(|| self.shared.clone());
                 self.in_flight.push(Box::pin(async move {
+                    if let Some(shared) = gives_way {
+                        shared.relay.give_way().await;
+                    }
                     let receipt = writer.send(&writes, Some(term)).await;
                     drop((span, urgency));
                     Answered { key, writes, receipt }

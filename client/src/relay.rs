@@ -17,16 +17,33 @@ const MAILBOX_UPDATES: usize = 4096;
 const LULL: Duration = Duration::from_millis(2);
 /// After this long the other actors get their updates, even if the chain goes on.
 const MAX_HOLD: Duration = Duration::from_millis(15);
+/// Time for one write. In a burst there is always another, and a status must not wait for them all.
+const MAX_GIVE_WAY: Duration = Duration::from_millis(3);
 
-#[derive(Default)]
 pub(crate) struct Relay {
     pub urgent: Outlet,
     pub others: Outlet,
-    /// Has a token for each urgent plan that awaits its answer.
+    /// Has a token for each urgent plan that awaits its answer, unless it only reports a status.
     pub urgent_writes: TaskTracker,
 }
 
+impl Default for Relay {
+    fn default() -> Self {
+        let urgent_writes = TaskTracker::new();
+        // It still hands out tokens. Only a closed tracker can be waited for.
+        urgent_writes.close();
+        Self { urgent: Outlet::default(), others: Outlet::default(), urgent_writes }
+    }
+}
+
 impl Relay {
+    /// Lets the urgent writes that follow from the same update go first. No new pod waits for a status, and
+    /// a status that got to the disk before a binding would delay it by a whole sync.
+    pub async fn give_way(&self) {
+        tokio::task::yield_now().await;
+        let _ = timeout(MAX_GIVE_WAY, self.urgent_writes.wait()).await;
+    }
+
     /// While the urgent actors work through a chain of writes, the others' updates are held back. Those
     /// then wake once for the whole chain, and not in the middle of it.
     pub async fn run(&self, updates: impl Stream<Item = Update>) {
@@ -115,6 +132,20 @@ mod tests {
             () = receive => {}
         }
         times
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_status_waits_for_urgent_writes_but_not_for_long() {
+        for (busy_ms, waited_ms) in [(0, 0), (1, 1), (60_000, MAX_GIVE_WAY.as_millis())] {
+            let (relay, start) = (Relay::default(), Instant::now());
+            let writing = relay.urgent_writes.token();
+            tokio::spawn(async move {
+                sleep_until(start + Duration::from_millis(busy_ms)).await;
+                drop(writing);
+            });
+            relay.give_way().await;
+            assert_eq!(start.elapsed().as_millis(), waited_ms, "busy for {busy_ms} ms");
+        }
     }
 
     #[tokio::test(start_paused = true)]

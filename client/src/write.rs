@@ -112,6 +112,10 @@ impl Write {
         Self::to(Verb::ReplaceStatus, object, status).if_unchanged(object)
     }
 
+    pub(crate) fn is_status(&self) -> bool {
+        self.verb == Verb::ReplaceStatus || self.subresource == "status"
+    }
+
     pub fn delete(object: &Object) -> Self {
         Self::to(Verb::Delete, object, Value::Null)
     }
