@@ -170,10 +170,25 @@ impl Segment {
         self.file.write(self.end, batch)?;
         self.end += batch.len().next_multiple_of(HEADER_BYTES) as u64;
         if self.end >= self.zeroed_to && batch.len() as u64 <= SMALL_BATCH_BYTES {
-            self.zeroed_to = self.size.min(self.end + ZERO_AHEAD_BYTES);
-            self.file.write(self.end, &vec![0; (self.zeroed_to - self.end) as usize])?;
+            self.write_zeros(self.end)?;
         }
         self.file.sync()
+    }
+
+    /// Whether more than half of the zeros ahead are used up.
+    pub fn is_low_on_zeros(&self) -> bool {
+        self.zeroed_to < self.size.min(self.end + ZERO_AHEAD_BYTES / 2)
+    }
+
+    /// Tops the zeros up, so that no batch has to. The seal stays.
+    pub fn zero_ahead(&mut self) -> Result<(), Error> {
+        self.write_zeros(self.zeroed_to.max(self.end + HEADER_BYTES as u64))?;
+        self.file.sync()
+    }
+
+    fn write_zeros(&mut self, from: u64) -> Result<(), Error> {
+        self.zeroed_to = self.size.min(self.end + ZERO_AHEAD_BYTES);
+        self.file.write(from, &vec![0; self.zeroed_to.saturating_sub(from) as usize])
     }
 
     /// Records that everything before the end has been synced.

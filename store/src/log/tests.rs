@@ -1,13 +1,15 @@
 //! The log and the folder around it, under openraft's own suite, power cuts and damage.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::{RaftLogReader, StorageError};
+use tokio::time::sleep;
 
-use super::{Log, PREFIX};
+use super::{Log, PREFIX, Segment};
 use crate::disk::{Disk, numbered};
 use crate::error::Failure;
 use crate::raft::{Entry, Types};
@@ -57,16 +59,20 @@ fn entries() -> Vec<Entry> {
     (0..).zip([10, 700, 1500, 10, 12_000, 600, 900, 300]).map(|(index, bytes)| entry(1, index, bytes)).collect()
 }
 
+/// Long enough for the writer to do its chores.
+const PAUSE: Duration = Duration::from_millis(100);
+
 #[test]
 fn a_power_cut_at_any_step_keeps_all_that_was_acknowledged() {
     let mut completed = 0;
-    for (steps, seed) in (0..90).flat_map(|steps| (0..6).map(move |seed| (steps, seed))) {
+    for (steps, seed) in (0..120).flat_map(|steps| (0..6).map(move |seed| (steps, seed))) {
         simulate(seed, async {
             let (volume, mut acknowledged) = (Volume::new(seed * 100 + u64::from(steps)), 0);
             volume.lock().fuse = Some(steps);
             if let Ok((mut log, _)) = open(&volume.mount().0) {
                 for entry in entries() {
                     acknowledged += usize::from(append(&mut log, entry).await);
+                    sleep(if seed % 2 == 0 { Duration::ZERO } else { PAUSE }).await;
                 }
             }
             volume.lock().cut_power();
@@ -94,6 +100,33 @@ async fn written(entries: &[Entry]) -> (Volume, Log) {
 
 fn is_damaged(found: Result<Vec<Entry>, Error>, name: &str) -> bool {
     matches!(found, Err(Error::Damaged { path, .. }) if path.ends_with(name))
+}
+
+#[test]
+fn a_pause_closes_a_segment_that_is_nearly_full() {
+    simulate(0, async {
+        let entries = [entry(1, 0, TINY.segment_bytes as usize - 200)];
+        let (volume, log) = written(&entries).await;
+        assert_eq!(log.0.disk.numbers(PREFIX).unwrap(), [0]);
+        sleep(PAUSE).await;
+        assert_eq!(log.0.disk.numbers(PREFIX).unwrap(), [0, 1]);
+        volume.lock().cut_power();
+        assert_eq!(contents(&volume).await.unwrap(), entries);
+    });
+}
+
+#[test]
+fn zeros_that_are_written_in_a_pause_leave_the_seal() {
+    simulate(0, async {
+        let (volume, log) = written(&[entry(1, 0, 2100)]).await;
+        let mut segment = Segment::open(&*log.0.disk, 1).unwrap();
+        segment.replay_last(&mut |_, _| {}).unwrap();
+        let sealed = volume.lock().file(&numbered(PREFIX, 1)).clone();
+        assert!(segment.is_low_on_zeros());
+        segment.zero_ahead().unwrap();
+        assert!(!segment.is_low_on_zeros());
+        assert_eq!(*volume.lock().file(&numbered(PREFIX, 1)), sealed);
+    });
 }
 
 #[test]

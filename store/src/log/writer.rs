@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use tokio::time::timeout;
 
 use super::segment::{HEADER_BYTES, PREFIX, Place, Segment};
 use super::{Queue, Shared};
@@ -14,6 +15,8 @@ use crate::{Error, meters};
 
 /// How often to try again when not even the reserve can take a batch.
 const FULL_DISK_RETRY: Duration = Duration::from_millis(200);
+/// With no batch for this long, a chain of commits has ended, and slow chores keep nobody waiting.
+const LULL: Duration = Duration::from_millis(10);
 /// A batch buffer that has grown past this is not kept for the next batch.
 const KEPT_BUFFER_BYTES: usize = 1 << 20;
 
@@ -44,19 +47,27 @@ impl Writer {
     /// Runs until the log is closed or the disk fails.
     pub async fn run(mut self) {
         let shared = self.shared.clone();
-        let mut stalled = false;
+        let (mut stalled, mut in_lull) = (false, false);
         loop {
             if stalled {
                 tokio::time::sleep(FULL_DISK_RETRY).await;
+            } else if !in_lull && (self.is_nearly_full() || self.current.is_low_on_zeros()) {
+                in_lull = timeout(LULL, shared.queued.notified()).await.is_err();
             } else {
                 shared.queued.notified().await;
+                in_lull = false;
             }
             let closed = shared.closed.is_cancelled();
             let drained;
-            (drained, self) = shared.disk.run(move || (self.drain(), self)).await;
+            let work = move || {
+                let prepared = if in_lull { self.prepare() } else { Ok(()) };
+                (prepared.and_then(|()| self.drain()), self)
+            };
+            (drained, self) = shared.disk.run(work).await;
             match drained {
                 Ok(()) => stalled = false,
                 Err(error) if error.is_disk_full() && self.batch.is_some() => {
+                    in_lull = false;
                     if !std::mem::replace(&mut stalled, true) {
                         tracing::error!(%error, "the log waits for space on the disk");
                     }
@@ -71,6 +82,18 @@ impl Writer {
             }
         }
         shared.abandon_queue();
+    }
+
+    fn is_nearly_full(&self) -> bool {
+        self.current.end >= self.shared.limits.segment_bytes / 16 * 15
+    }
+
+    /// Does early what would otherwise hold up one of the next batches.
+    fn prepare(&mut self) -> Result<(), Error> {
+        if self.is_nearly_full() {
+            self.rotate()?;
+        }
+        self.current.zero_ahead()
     }
 
     fn drain(&mut self) -> Result<(), Error> {
