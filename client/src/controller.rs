@@ -24,7 +24,7 @@ pub trait Controller: Sized + Send + 'static {
     const NAME: &'static str;
 
     /// Whether new pods wait for this controller. While an urgent controller is writing, the others may
-    /// hear of changes up to 20 ms late.
+    /// hear of changes up to 20 ms late, and an urgent plan that writes only statuses waits up to 3 ms.
     const URGENT: bool = false;
 
     /// Wakes the keys that a change concerns. Every change is shown once, in order, before any plan that
