@@ -65,7 +65,7 @@ mod tests {
         let uptime = || Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap();
         let (pulse, before) = (Pulse::of_machine(), uptime());
         let since_origin = Instant::now() - pulse.origin;
-        assert!(since_origin <= uptime() && before - since_origin.min(before) < before / 2);
+        assert!(before / 2 < since_origin && since_origin <= uptime());
         assert_eq!((pulse.next(DAY) - pulse.origin).as_nanos() % DAY.as_nanos(), 0);
     }
 }
