@@ -161,8 +161,10 @@ async fn every_way_to_end_is_told_apart(subject: &Subject) {
     assert!(exit.reason == "StartError" && exit.code == 128 && exit.message.contains("/missing"), "{exit:?}");
 
     let greedy = |spec: &mut ContainerSpec| {
-        // The pause lets the runtime begin to listen for the kernel's notice.
-        spec.command = shell("/busybox sleep 1; x=x; while :; do x=$x$x; done");
+        // containerd can miss the kernel's notice of a kill that comes just after the start, or just before the
+        // exit. So a child is killed, several times, and the first process outlives it.
+        let script = "for _ in 1 2 3; do (x=x; while :; do x=$x$x; done); code=$?; /busybox sleep 1; done; exit $code";
+        spec.command = shell(script);
         spec.limits.memory_bytes = 32 << 20;
     };
     let greedy = pod.start("greedy", greedy).await;
